@@ -1,0 +1,74 @@
+package verdict
+
+import (
+	"net/netip"
+	"strconv"
+)
+
+// Decision is the part of a verdict that audit lines and metrics record.
+// Its zero value denies.
+type Decision struct {
+	Outcome Outcome
+	Reason  Reason
+	// Host is the name asked, in lower case and without the final dot, or a bare
+	// address. A name that was refused for its bytes stands here as it came.
+	Host     string
+	Qtype    string // "A", "TXT"; "VERDICT" for a verdict query; empty for a blocked connection
+	Port     uint16 // 0 if no port was judged
+	Client   netip.Addr
+	Agent    string // namespace/pod, where the client's pod is known
+	Profile  string
+	Rule     Rule
+	Resolved []netip.Addr // every address that upstream gave, denied ones too
+}
+
+// VerdictQtype is the Qtype of a decision that answered a CH TXT query.
+const VerdictQtype = "VERDICT"
+
+// Directive is the word that a rule starts with.
+type Directive string
+
+// The directives that can decide a question.
+const (
+	RuleAllow        Directive = "allow"
+	RuleDeny         Directive = "deny"
+	RuleDenyCIDR     Directive = "deny_cidr"
+	RuleAllowPrivate Directive = "allow_private"
+	RuleAllowLiteral Directive = "allow_literal"
+	RuleUnlisted     Directive = "unlisted"
+	RulePorts        Directive = "ports"
+	RuleSearch       Directive = "search"
+	RuleBaseline     Directive = "baseline"
+)
+
+// Rule leads to the line that decided. The zero value means that no rule did.
+type Rule struct {
+	Directive Directive
+	Pattern   string // what follows the directive: "*.example.com:443", "10.0.0.0/8", "log"
+	Origin
+}
+
+// Origin is a place in a Corefile or list file. It is empty for what is built in.
+type Origin struct {
+	File string
+	Line int
+}
+
+// String returns "FILE:LINE".
+func (o Origin) String() string { return o.File + ":" + strconv.Itoa(o.Line) }
+
+// AppendTo appends the rule as "baseline 10.0.0.0/8" or "allow example.com (Corefile:7)".
+func (r Rule) AppendTo(b []byte) []byte {
+	if r.Directive == "" {
+		return b
+	}
+	b = append(append(append(b, r.Directive...), ' '), r.Pattern...)
+	if r.File == "" {
+		return b
+	}
+	b = append(append(append(b, " ("...), r.File...), ':')
+	return append(strconv.AppendInt(b, int64(r.Line), 10), ')')
+}
+
+// String returns what AppendTo appends.
+func (r Rule) String() string { return string(r.AppendTo(nil)) }
