@@ -13,7 +13,6 @@ import (
 type PortRange struct{ First, Last uint16 }
 
 // Ports is a set of ports: sorted ranges that neither overlap nor touch.
-// A value is never changed once made.
 type Ports []PortRange
 
 var allPorts = PortRange{1, math.MaxUint16}
@@ -88,6 +87,14 @@ func (p Ports) Union(other Ports) Ports {
 	default:
 		return slices.Concat(p, other).merged()
 	}
+}
+
+// Add is Union in place, as append is: it changes p's memory, so p must be the caller's own.
+func (p Ports) Add(other Ports) Ports {
+	if len(p) == 0 {
+		return append(p, other...)
+	}
+	return append(p, other...).merged()
 }
 
 // AppendTo appends the form that ParsePorts reads.

@@ -1,0 +1,204 @@
+package policy
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"regexp"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// The limits of one list file.
+const (
+	MaxRules    = 20_000_000
+	MaxListSize = 2<<30 - 1 // bytes; also keeps line numbers within 31 bits
+	maxLineSize = 1 << 20   // the longest Adblock rules have tens of kilobytes
+)
+
+// ListFile names a list and says how it is read.
+type ListFile struct {
+	Path string
+	Deny bool
+}
+
+// List is the content of a list file: Allow or Deny.
+type List struct {
+	Allow   *AllowSet
+	Deny    *DenySet
+	Skipped int // lines of a deny list that name no host to block
+}
+
+// Len returns the number of rules.
+func (l *List) Len() int {
+	if l.Deny != nil {
+		return l.Deny.Len()
+	}
+	return l.Allow.Len()
+}
+
+// Read parses a list of about so many lines.
+func (f ListFile) Read(r io.Reader, lines int) (*List, error) {
+	lines = min(lines, MaxRules)
+	list := new(List)
+	var read func(line string, number int) error
+	if f.Deny {
+		list.Deny = &DenySet{file: f.Path}
+		list.Deny.index.reserve(lines)
+		read = (&denyReader{list: list}).read
+	} else {
+		list.Allow = &AllowSet{rules: make([]allowRule, 0, lines)}
+		list.Allow.index.reserve(lines)
+		read = func(line string, number int) error {
+			return readAllow(list.Allow, line, verdict.Origin{File: f.Path, Line: number})
+		}
+	}
+	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	scanner.Buffer(make([]byte, 64<<10), maxLineSize)
+	number := 0
+	for scanner.Scan() {
+		number++
+		var err error
+		// Files joined with cat carry their byte order marks along.
+		line := strings.TrimSpace(strings.TrimPrefix(scanner.Text(), "\ufeff"))
+		if strings.IndexByte(line, '\r') >= 0 {
+			err = errors.New("lines end in a bare carriage return: save the file with LF or CRLF")
+		} else if line != "" && line[0] != '#' {
+			err = read(line, number)
+		}
+		if err == nil && list.Len() > MaxRules {
+			err = fmt.Errorf("the list has more than %d rules", MaxRules)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", f.Path, number, err)
+		}
+	}
+	if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return nil, fmt.Errorf("%s:%d: the line is longer than %d bytes: a list has one rule a line", f.Path, number+1, maxLineSize)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.Path, err)
+	}
+	return list, nil
+}
+
+// cutWord returns the first word of a line and the rest.
+func cutWord(line string) (word, rest string) {
+	for i := range len(line) {
+		if line[i] == ' ' || line[i] == '\t' {
+			return line[:i], strings.TrimSpace(line[i:])
+		}
+	}
+	return line, ""
+}
+
+func cutComment(line string) string {
+	line, _, _ = strings.Cut(line, "#")
+	return strings.TrimSpace(line)
+}
+
+func errWords(line string) error {
+	return fmt.Errorf("%.80q is more than one word: a list has one name a line, with no directive before it", line)
+}
+
+// cosmetic finds the separator of an Adblock rule that restyles a site. Read as
+// a comment, it would turn "example.com##.banner" into a rule on example.com.
+var cosmetic = regexp.MustCompile(`^[^\s#]*#@?[$%?]{0,2}#`)
+
+func isCosmetic(line string) bool {
+	return strings.IndexByte(line, '#') >= 0 && cosmetic.MatchString(line)
+}
+
+func readAllow(set *AllowSet, line string, at verdict.Origin) error {
+	if isCosmetic(line) || strings.ContainsAny(line[:1], "|@![") {
+		return fmt.Errorf("%.80q is Adblock syntax, which only deny_file reads: write the name alone", line)
+	}
+	word, rest := cutWord(cutComment(line))
+	if rest != "" {
+		return errWords(line)
+	}
+	pattern, err := ParsePattern(word)
+	if err == nil {
+		set.Add(pattern, nil, at)
+	}
+	return err
+}
+
+// denyReader reads the three forms of a deny list: names, hosts files and Adblock lists.
+type denyReader struct {
+	list    *List
+	adblock bool // an Adblock header came, so odd lines are URL patterns and not typos
+}
+
+func (d *denyReader) read(line string, number int) error {
+	if verdict.IsHost(line) && !d.adblock && !verdict.Host(line).Numeric() {
+		d.list.Deny.insert(Pattern{Host: verdict.Host(line)}, number)
+		return nil
+	}
+	added, err := d.parse(line, number)
+	if !added {
+		d.list.Skipped++
+	}
+	return err
+}
+
+func (d *denyReader) parse(line string, number int) (added bool, err error) {
+	if line[0] == '!' || line[0] == '[' && line[len(line)-1] == ']' {
+		d.adblock = true
+		return false, nil
+	}
+	if isCosmetic(line) {
+		return false, nil
+	}
+	word, rest := cutWord(cutComment(line))
+	if name, ok := strings.CutPrefix(word, "||"); ok {
+		name = strings.TrimSuffix(strings.TrimSuffix(name, "|"), "^")
+		// "||ads." is the start of a name, and not the top-level name "ads".
+		return (strings.Contains(word, "^") || hasInnerDot(name)) && d.add(name, number) == nil, nil
+	}
+	if rest != "" {
+		if _, notAddr := netip.ParseAddr(word); notAddr == nil {
+			return d.addHosts(rest, number), nil
+		}
+	}
+	switch {
+	case strings.ContainsAny(word[:1], "|@/") || strings.ContainsAny(word, "$^"):
+		return false, nil
+	case d.adblock:
+		return rest == "" && hasInnerDot(word) && d.add(word, number) == nil, nil
+	case rest != "":
+		return false, errWords(line)
+	}
+	if err = d.add(word, number); errors.Is(err, errAddress) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// addHosts adds the names of a hosts-file line, except the machine's own:
+// "127.0.0.1 local" must not deny cluster.local.
+func (d *denyReader) addHosts(names string, number int) (added bool) {
+	for names != "" {
+		var name string
+		name, names = cutWord(names)
+		if hasInnerDot(name) && !strings.EqualFold(name, "localhost.localdomain") && d.add(name, number) == nil {
+			added = true
+		}
+	}
+	return added
+}
+
+func hasInnerDot(name string) bool { return strings.Contains(strings.Trim(name, "."), ".") }
+
+func (d *denyReader) add(name string, number int) error {
+	pattern, err := ParseDenyPattern(name)
+	if err == nil {
+		d.list.Deny.insert(pattern, number)
+	}
+	return err
+}

@@ -1,0 +1,71 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/gaissmai/bart"
+)
+
+// Matcher finds the profile of a client.
+type Matcher struct {
+	profiles []*ProfileSpec
+	// candidates gives, for the narrowest range that holds an address, the
+	// profiles whose CIDR lines all hold it, so that no query scans them all.
+	candidates bart.Table[[]ProfileID]
+}
+
+// NewMatcher prepares the from lines of a Spec.
+func NewMatcher(spec *Spec) *Matcher {
+	m := &Matcher{profiles: spec.Profiles}
+	m.add(netip.MustParsePrefix("0.0.0.0/0"))
+	m.add(netip.MustParsePrefix("::/0"))
+	for _, profile := range spec.Profiles {
+		for _, line := range profile.From {
+			for prefix := range line.All() {
+				m.add(prefix)
+			}
+		}
+	}
+	return m
+}
+
+func (m *Matcher) add(prefix netip.Prefix) {
+	var ids []ProfileID
+	for i, profile := range m.profiles {
+		if !slices.ContainsFunc(profile.From, func(line *bart.Lite) bool { return !line.LookupPrefix(prefix) }) {
+			if ids = append(ids, ProfileID(i+1)); profile.Labels == nil {
+				break
+			}
+		}
+	}
+	m.candidates.Insert(prefix, ids)
+}
+
+// Labels gives a client's value for a metadata label. It reports false while
+// the client's pod, from which the label would come, is not known.
+type Labels func(label string) (value string, known bool)
+
+// Match returns the first profile whose from lines all match. It reports false
+// if that turns on a pod that is not known yet: such a client must not fall
+// through to a later profile.
+func (m *Matcher) Match(client netip.Addr, labels Labels) (id ProfileID, settled bool) {
+	if len(m.profiles) == 0 {
+		return 1, true
+	}
+	ids, _ := m.candidates.Lookup(client)
+	for _, id := range ids {
+		matches, known := true, true
+		for _, line := range m.profiles[id-1].Labels {
+			value, ok := labels(line.Label)
+			known = known && ok
+			matches = matches && (!ok || slices.Contains(line.Values, value))
+		}
+		if matches && !known {
+			return 0, false
+		} else if matches {
+			return id, true
+		}
+	}
+	return 0, true
+}

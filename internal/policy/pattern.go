@@ -1,0 +1,161 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"golang.org/x/net/publicsuffix"
+
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// Reach says which names a pattern stands for, by the wildcard that it starts with.
+type Reach uint8
+
+// The reaches.
+const (
+	Exact    Reach = iota // example.com
+	OneLabel              // *.example.com
+	AnyDepth              // **.example.com
+)
+
+var wildcards = [...]string{Exact: "", OneLabel: "*.", AnyDepth: "**."}
+
+// Pattern is the NAME[:PORTS] of a rule.
+type Pattern struct {
+	Reach Reach
+	Host  verdict.Host
+	Ports verdict.Ports // nil: the profile's ports
+}
+
+// String returns the pattern in its one spelling.
+func (p Pattern) String() string {
+	text := wildcards[p.Reach] + string(p.Host)
+	if p.Ports != nil {
+		text += ":" + p.Ports.String()
+	}
+	return text
+}
+
+// matches reports whether the reach takes in a name that has this many labels more than its host.
+func (r Reach) matches(labels int) bool {
+	return labels == int(r) || r == AnyDepth && labels > 0
+}
+
+// errAddress is wrapped by the error for an address that stands where a name belongs.
+var errAddress = errors.New("is an address, not a name")
+
+// parseName reads a pattern without ports.
+func parseName(s string) (Pattern, error) {
+	var p Pattern
+	name := s
+	for _, reach := range []Reach{OneLabel, AnyDepth} {
+		if rest, ok := strings.CutPrefix(s, wildcards[reach]); ok {
+			p.Reach, name = reach, rest
+		}
+	}
+	host, err := verdict.ParseHost(name)
+	if err == nil && !host.Numeric() {
+		p.Host = host
+		return p, nil
+	}
+	bare := strings.TrimLeft(name, "*.")
+	if _, notCIDR := ParseCIDR(strings.Trim(s, "[]")); notCIDR == nil || err == nil {
+		return p, fmt.Errorf("%q %w: addresses go in allow_literal and deny_cidr", s, errAddress)
+	}
+	switch {
+	case bare == "" && s != "":
+		return p, fmt.Errorf(`%q would match every name: say that with "unlisted allow" or "unlisted deny"`, s)
+	case verdict.IsHost(strings.ToLower(bare)):
+		return p, fmt.Errorf("%q is not a pattern: write %s for the name, *.%[2]s for one label more, or **.%[2]s for all below it", s, bare)
+	case strings.Contains(name, "*"):
+		return p, fmt.Errorf("%q has a * inside it: a wildcard is a whole first label, as in *.example.com or **.example.com", s)
+	case strings.ContainsAny(name, ",;"):
+		return p, fmt.Errorf("%q holds a comma or semicolon: put spaces between names in a Corefile, and one name on each line of a list", s)
+	default:
+		return p, err
+	}
+}
+
+// splitPorts cuts NAME:PORTS in two, and turns away URLs.
+func splitPorts(s string) (name string, ports verdict.Ports, err error) {
+	if _, notCIDR := ParseCIDR(strings.Trim(s, "[]")); notCIDR == nil {
+		return s, nil, nil
+	}
+	if strings.Contains(s, "/") {
+		_, rest, hasScheme := strings.Cut(s, "://")
+		if !hasScheme {
+			rest = s
+		}
+		if u, err := url.Parse("//" + rest); err == nil && u.Host != "" {
+			return "", nil, fmt.Errorf("%q is a URL: a rule names only the host, so write %q", s, u.Host)
+		}
+		return "", nil, fmt.Errorf("%q holds a slash: a rule names only a host", s)
+	}
+	name, list, hasPorts := strings.Cut(s, ":")
+	if hasPorts {
+		ports, err = verdict.ParsePorts(list)
+	}
+	return name, ports, err
+}
+
+// ParsePattern reads the NAME[:PORTS] of an allow or allow_private rule, and
+// refuses what is surely a mistake.
+func ParsePattern(s string) (Pattern, error) {
+	name, ports := s, verdict.Ports(nil)
+	if strings.ContainsAny(s, ":/") {
+		var err error
+		if name, ports, err = splitPorts(s); err != nil {
+			return Pattern{}, err
+		}
+	}
+	p, err := parseName(name)
+	if err != nil {
+		return Pattern{}, err
+	}
+	p.Ports = ports
+	if open, icann := p.openToAnyone(); open && icann {
+		return Pattern{}, fmt.Errorf("%q is a wildcard over a public suffix, where anyone can buy a name: name the domains, as in %sexample.%s", s, wildcards[p.Reach], p.Host)
+	}
+	return p, nil
+}
+
+// ParseDenyPattern reads the NAME of a deny rule.
+func ParseDenyPattern(s string) (Pattern, error) {
+	if strings.ContainsAny(s, ":/") {
+		name, ports, err := splitPorts(s)
+		if err != nil {
+			return Pattern{}, err
+		} else if ports != nil {
+			return Pattern{}, fmt.Errorf("%q has ports, but deny covers them all: write %q, or give the allow rule fewer ports", s, name)
+		}
+	}
+	return parseName(s)
+}
+
+// ParseSuffix reads a SUFFIX of the search directive.
+func ParseSuffix(s string) (Pattern, error) {
+	p, err := parseName(s)
+	if err == nil && p.Reach == AnyDepth {
+		err = fmt.Errorf("%q is not a search suffix: write %s", s, p.Host)
+	}
+	return p, err
+}
+
+// sharedClouds are domains that are no public suffix themselves, but have
+// customers' buckets and machines further down.
+var sharedClouds = map[verdict.Host]bool{"amazonaws.com": true, "azure.com": true, "windows.net": true, "core.windows.net": true}
+
+// openToAnyone reports whether strangers can get names that the pattern
+// matches, and whether they get them from a registry that ICANN lists.
+func (p Pattern) openToAnyone() (open, icann bool) {
+	if p.Reach == Exact {
+		return false, false
+	}
+	suffix, icann := publicsuffix.PublicSuffix("any-name." + string(p.Host))
+	// An unlisted top-level name, such as "internal", is the operator's own.
+	open = len(suffix) >= len(p.Host) && (icann || strings.Contains(suffix, "."))
+	return open || p.Reach == AnyDepth && sharedClouds[p.Host], open && icann
+}

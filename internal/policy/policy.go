@@ -1,0 +1,114 @@
+package policy
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// Policy is a Spec with the content of its lists. It never changes: a list edit makes a new one.
+type Policy struct {
+	Spec *Spec
+	// Profiles has one nameless profile if the Spec has none. A list edit keeps their order.
+	Profiles []*Profile
+
+	lists  map[ListFile]*List
+	search []Suffix
+}
+
+var (
+	defaultPorts  = verdict.Ports{{First: 80, Last: 80}, {First: 443, Last: 443}}
+	defaultSearch = []Suffix{
+		NewSuffix(Pattern{Reach: OneLabel, Host: "svc.cluster.local"}, verdict.Origin{}),
+		NewSuffix(Pattern{Host: "svc.cluster.local"}, verdict.Origin{}),
+		NewSuffix(Pattern{Host: "cluster.local"}, verdict.Origin{}),
+	}
+)
+
+// Compile joins a Spec with its lists, each of which must be in lists. Profiles
+// share the rules of the top level and of the lists, and copy none.
+func Compile(spec *Spec, lists map[ListFile]*List) *Policy {
+	p := &Policy{Spec: spec, lists: lists, search: slices.Concat(defaultSearch, spec.Search)}
+	nat64 := slices.SortedFunc(slices.Values(spec.NAT64), func(a, b netip.Prefix) int { return b.Bits() - a.Bits() })
+	for _, profile := range spec.Profiles {
+		p.addProfile(profile.Name, nat64, UnlistedDeny, &spec.Top, &profile.Group)
+	}
+	if len(spec.Profiles) == 0 {
+		unlisted := UnlistedAllow
+		if spec.Top.isAllowlist() {
+			unlisted = UnlistedDeny
+		}
+		p.addProfile("", nat64, unlisted, &spec.Top)
+	}
+	return p
+}
+
+// addProfile adds the profile that is made of groups, of which the last is its own.
+func (p *Policy) addProfile(name string, nat64 []netip.Prefix, unlisted Unlisted, groups ...*Group) {
+	own := groups[len(groups)-1]
+	profile := &Profile{Name: name, Unlisted: cmp.Or(own.Unlisted, unlisted), Action: Refuse, ports: defaultPorts, nat64: nat64, search: p.search, groups: groups}
+	profile.unlistedRule = verdict.Rule{Directive: verdict.RuleUnlisted, Pattern: string(profile.Unlisted), Origin: own.UnlistedAt}
+	var portsAt verdict.Origin
+	for _, g := range groups {
+		profile.addSets(&List{Allow: &g.Allow, Deny: &g.Deny})
+		for _, use := range g.Lists {
+			profile.addSets(p.lists[use.ListFile])
+		}
+		if g.DenyCIDR.Size() > 0 {
+			profile.denyCIDR = append(profile.denyCIDR, &g.DenyCIDR)
+		}
+		if g.Ports != nil {
+			profile.ports, portsAt = g.Ports, g.PortsAt
+		}
+		profile.Action = cmp.Or(g.Action, profile.Action)
+	}
+	profile.portsRule = verdict.Rule{Directive: verdict.RulePorts, Pattern: profile.ports.String(), Origin: portsAt}
+	p.Profiles = append(p.Profiles, profile)
+}
+
+// Len returns the number of rules, counting shared ones once.
+func (p *Policy) Len() (n int) {
+	for _, g := range p.Spec.Groups() {
+		n += g.Allow.Len() + g.Deny.Len() + g.DenyCIDR.Size() + len(g.Literals)
+	}
+	for _, list := range p.lists {
+		n += list.Len()
+	}
+	return n
+}
+
+// BareNames returns the names that a stub resolver may have expanded into host.
+func (p *Policy) BareNames(host verdict.Host, names []verdict.Host) []verdict.Host {
+	for _, suffix := range p.search {
+		if bare := suffix.cut(host); bare != "" {
+			names = append(names, bare)
+		}
+	}
+	return names
+}
+
+// cut returns host without the suffix, or "" if it does not lie under it.
+func (s *Suffix) cut(host verdict.Host) verdict.Host {
+	if !host.Under(s.Host) {
+		return ""
+	}
+	bare := host[:len(host)-len(s.Host)-1]
+	if s.Reach == OneLabel {
+		bare = bare[:max(0, strings.LastIndexByte(string(bare), '.'))]
+	}
+	return bare
+}
+
+// ProfileID is a place in Policy.Profiles, counted from 1. The zero value is no profile.
+type ProfileID int
+
+// Profile returns the profile with this ID, or nil.
+func (p *Policy) Profile(id ProfileID) *Profile {
+	if id == 0 {
+		return nil
+	}
+	return p.Profiles[id-1]
+}

@@ -1,0 +1,92 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// Span is a run of bare addresses, First to Last, that may be dialled on Ports.
+type Span struct {
+	First, Last netip.Addr
+	Ports       verdict.Ports
+}
+
+// Literals returns what JudgeLiteral allows as sorted, disjoint spans, for a
+// packet filter. Two things have no such shape. Addresses under a NAT64 prefix
+// shorter than /96 are left out, and so stay closed. ISATAP addresses are
+// judged by their outer form, which is where a packet to them goes.
+func (p *Profile) Literals() []Span {
+	var prefixes []netip.Prefix
+	for _, g := range p.groups {
+		for _, literal := range g.Literals {
+			prefixes = append(prefixes, literal.Prefix)
+		}
+	}
+	if prefixes == nil {
+		return nil
+	}
+	var spans []Span
+	edges := p.edges(prefixes)
+	for i, first := range edges {
+		var ruling Ruling
+		p.JudgeLiteral(first, 0, &ruling)
+		if ruling.Outcome == verdict.Deny || first.Is4In6() || slices.ContainsFunc(p.nat64, func(n netip.Prefix) bool { return n.Bits() < 96 && n.Contains(first) }) {
+			continue
+		}
+		last := lastOf(netip.PrefixFrom(first, 0))
+		if i+1 < len(edges) && edges[i+1].Is4() == first.Is4() {
+			last = edges[i+1].Prev()
+		}
+		if n := len(spans) - 1; n >= 0 && spans[n].Last.Next() == first && slices.Equal(spans[n].Ports, ruling.Ports) {
+			spans[n].Last = last
+		} else {
+			spans = append(spans, Span{first, last, ruling.Ports})
+		}
+	}
+	return spans
+}
+
+// edges returns, in order, every address at which a ruling can differ from the one before.
+func (p *Profile) edges(prefixes []netip.Prefix) []netip.Addr {
+	for _, r := range baseline {
+		prefixes = append(prefixes, r.Prefix)
+	}
+	for _, table := range p.denyCIDR {
+		for prefix := range table.All() {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	prefixes = append(prefixes, netip.MustParsePrefix("0.0.0.0/0"))
+	wrappers := append([]netip.Prefix{wellKnownNAT64, mappedIPv4, sixToFour}, p.nat64...)
+	var edges []netip.Addr
+	add := func(prefix netip.Prefix) {
+		edges = append(edges, prefix.Addr())
+		if next := lastOf(prefix).Next(); next.IsValid() {
+			edges = append(edges, next)
+		}
+	}
+	for _, prefix := range prefixes {
+		add(prefix)
+		for _, wrapper := range wrappers {
+			if prefix.Addr().Is4() && (wrapper.Bits() == 96 || wrapper == sixToFour) {
+				add(netip.PrefixFrom(embed(wrapper, prefix.Addr().As4()), wrapper.Bits()+prefix.Bits()))
+			}
+		}
+	}
+	for _, wrapper := range wrappers {
+		add(wrapper)
+	}
+	slices.SortFunc(edges, netip.Addr.Compare)
+	return slices.Compact(edges)
+}
+
+func lastOf(prefix netip.Prefix) netip.Addr {
+	b := prefix.Addr().AsSlice()
+	for bit := prefix.Bits(); bit < 8*len(b); bit++ {
+		b[bit/8] |= 0x80 >> (bit % 8)
+	}
+	last, _ := netip.AddrFromSlice(b)
+	return last
+}
