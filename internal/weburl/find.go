@@ -1,0 +1,255 @@
+package weburl
+
+import (
+	"bytes"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// MaxSpellings limits the different ways in which one Finder will see hosts written.
+// Each costs a run of the URL parser.
+const MaxSpellings = 8192
+
+// A Finder collects the origins of the http and https URLs in texts. The zero value is ready.
+//
+// Where a URL ends depends on who reads it: in "[a](http://one)@two" Markdown sees the
+// host one, and a program that splits at spaces sees two. A Finder reports every such reading.
+type Finder struct {
+	// Origins are in the order found, each once. Past a limit, one of them is refused as too large.
+	Origins []Origin
+
+	spellings map[string]spelling
+	reported  map[Origin]bool
+	scratch   []byte
+}
+
+type spelling struct {
+	origin   Origin
+	reported bool
+}
+
+// certainty says how sure it is that some text is meant as a URL, and so which flaws count against it.
+type certainty uint8
+
+const (
+	ifValid    certainty = iota // only if it names a host that could resolve
+	ifParsable                  // only if a browser would take it
+	certain
+)
+
+func (c certainty) excuses(refusal verdict.Reason) bool {
+	return c == ifValid && refusal == verdict.DomainNotAllowed || c != certain && refusal == verdict.UnparseableURL
+}
+
+// Scan adds the URLs in text, in time linear in its length.
+func (f *Finder) Scan(text []byte) {
+	colon := bytes.IndexByte(text, ':')
+	if colon < 0 {
+		return
+	}
+	f.scanProse(text, colon)
+	f.scanWhole(text)
+}
+
+// scanProse finds URLs among other words, starting at the first colon.
+func (f *Finder) scanProse(text []byte, colon int) {
+	for {
+		next := colon + 1
+		if scheme := schemeBefore(text[:colon]); scheme != "" {
+			// Browsers and curl take any number of slashes, and JSON inside a string has "\/\/".
+			slashed := false
+			for ; next < len(text) && isSlash(text[next]); next++ {
+				slashed = slashed || text[next] == '/'
+			}
+			if slashed {
+				end := next
+				for end < len(text) && text[end] > ' ' && !startsPath(text[end]) {
+					end++
+				}
+				f.scanAuthority(scheme, text[next:end])
+			}
+		}
+		step := bytes.IndexByte(text[next:], ':')
+		if step < 0 {
+			return
+		}
+		colon = next + step
+	}
+}
+
+// scanAuthority reads the word after "scheme://". Punctuation cuts it into pieces:
+// the first names a host, and so does each later one that has an '@'.
+func (f *Finder) scanAuthority(scheme string, word []byte) {
+	lastAt := bytes.LastIndexByte(word, '@')
+	for start := 0; start == 0 || start <= lastAt; {
+		host, end, next := piece(word, start)
+		switch {
+		case end > lastAt:
+			f.addHost(scheme, word[host:end], certain)
+			// Some punctuation beyond ASCII is also lawful inside a name.
+			if tail := trimPunctuation(word[end:]); bytes.ContainsAny(tail, dots) {
+				f.addHost(scheme, word[host:end+len(tail)], ifValid)
+			}
+		case start == 0 || host > start:
+			f.addHost(scheme, word[host:end], ifValid) // or else a part of a password
+		}
+		if next == len(word) {
+			return
+		}
+		start = next
+	}
+}
+
+// piece reads word from start to the next punctuation. It returns where the piece's
+// host begins, where the piece ends, and where the next one starts.
+func piece(word []byte, start int) (host, end, next int) {
+	host = start
+	inBrackets := false
+	for i := start; i < len(word); {
+		r, size := rune(word[i]), 1
+		if r >= utf8.RuneSelf {
+			r, size = utf8.DecodeRune(word[i:])
+		}
+		switch {
+		case r == '@':
+			host = i + 1
+		case r == '[' && i == host:
+			inBrackets = true
+		case r == ']' && inBrackets:
+			inBrackets = false
+		case endsHost(r):
+			return host, i, i + size
+		}
+		i += size
+	}
+	return host, len(word), len(word)
+}
+
+// scanWhole reads all of text as one URL, as a tool does with its url argument. Read so,
+// "http://one\n.two" and "http://one @two" do not end at the blank, and "http:two" needs no slash.
+func (f *Finder) scanWhole(text []byte) {
+	text = trimBlank(text)
+	scheme := leadingScheme(text)
+	if scheme == "" {
+		return
+	}
+	whole := trimBlank(head(text))
+	if bytes.IndexByte(whole, ' ') < 0 {
+		// In a list of URLs, the next one's scheme is no part of this one's host.
+		if n := len(whole) - 1; whole[n] != ':' || schemeBefore(whole[:n]) == "" {
+			f.add(trimPunctuation(whole), ifParsable)
+		}
+		return
+	}
+	_, authority, _ := bytes.Cut(whole, []byte(":"))
+	authority, _, _ = bytes.Cut(bytes.TrimLeft(authority, "/\\\t\n\r"), []byte(`\`))
+	if host := authority[bytes.LastIndexByte(authority, '@')+1:]; bytes.IndexByte(host, ' ') < 0 {
+		f.addHost(scheme, trimPunctuation(host), ifParsable)
+	}
+}
+
+func (f *Finder) addHost(scheme string, host []byte, c certainty) {
+	for len(host) > 0 {
+		r, size := utf8.DecodeLastRune(host)
+		if r != ':' && !isDot(r) {
+			f.scratch = append(append(append(f.scratch[:0], scheme...), "://"...), host...)
+			f.add(f.scratch, c)
+			return
+		}
+		host = host[:len(host)-size]
+	}
+}
+
+func (f *Finder) add(url []byte, c certainty) {
+	s, known := f.spellings[string(url)]
+	if s.reported {
+		return
+	}
+	if f.spellings == nil {
+		f.spellings, f.reported = map[string]spelling{}, map[Origin]bool{}
+	}
+	if !known && len(f.spellings) == MaxSpellings {
+		f.report(Origin{Refusal: verdict.InputTooLarge})
+		return
+	}
+	key := string(url)
+	if !known {
+		s.origin = Parse(key)
+	}
+	if s.reported = !c.excuses(s.origin.Refusal); s.reported {
+		f.report(s.origin)
+	}
+	f.spellings[key] = s
+}
+
+func (f *Finder) report(o Origin) {
+	if !f.reported[o] {
+		f.reported[o] = true
+		f.Origins = append(f.Origins, o)
+	}
+}
+
+// schemeBefore returns "http" or "https" if text ends in it, in any case.
+func schemeBefore(text []byte) string {
+	scheme := "http"
+	if len(text) > 0 && text[len(text)-1]|lowerCase == 's' {
+		scheme, text = "https", text[:len(text)-1]
+	}
+	if n := len(text) - len("http"); n < 0 || !bytes.EqualFold(text[n:], []byte("http")) {
+		return ""
+	}
+	return scheme
+}
+
+// leadingScheme returns "http" or "https" if a browser would read that as the scheme of text.
+func leadingScheme(text []byte) string {
+	const longest = "https"
+	matched := 0
+	for _, c := range text {
+		switch {
+		case matched < len(longest) && c|lowerCase == longest[matched]:
+			matched++
+		case c == ':' && matched >= len("http"):
+			return longest[:matched]
+		case !isDropped(c):
+			return ""
+		}
+	}
+	return ""
+}
+
+const (
+	lowerCase = 'a' - 'A'
+	// dots all part labels, by UTS 46.
+	dots = ".。．｡"
+	// hyphens become '-' or '_' in a name, by UTS 46.
+	hyphens = "－﹣＿︳︴﹍﹎﹏"
+)
+
+func isDot(r rune) bool { return r == '.' || r >= utf8.RuneSelf && strings.ContainsRune(dots, r) }
+
+var asciiEndsHost = func() (ends [utf8.RuneSelf]bool) {
+	for _, c := range "!\"$&'()*+,;<=>[\\]^`{|}~" {
+		ends[c] = true
+	}
+	return ends
+}()
+
+// endsHost reports whether a reader of prose takes r for the end of a host.
+func endsHost(r rune) bool {
+	if r < utf8.RuneSelf {
+		return asciiEndsHost[r]
+	}
+	return (unicode.IsPunct(r) || unicode.IsSpace(r)) && !strings.ContainsRune(dots+hyphens, r)
+}
+
+// trimPunctuation removes what closes a sentence, but not the bracket of an IPv6 address.
+func trimPunctuation(text []byte) []byte {
+	bracketed := bytes.IndexByte(text, '[') >= 0
+	return bytes.TrimRightFunc(text, func(r rune) bool {
+		return r <= ' ' || isDot(r) || endsHost(r) && (r != ']' || !bracketed)
+	})
+}
