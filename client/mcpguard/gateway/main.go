@@ -1,0 +1,110 @@
+// Gateway is an example: an MCP server on standard input and output that passes tool
+// calls to another server. It authorises, screens, redacts, screens again, and only then
+// dials the upstream server, whose address is checked and pinned like any other.
+//
+//	go run ./client/mcpguard/gateway -upstream https://tools.example.com/mcp -tools search,fetch
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"log"
+	"log/slog"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/dnsguard/dnsguard/client"
+	"github.com/dnsguard/dnsguard/client/mcpguard"
+)
+
+var (
+	self    = &mcp.Implementation{Name: "gateway", Version: "example"}
+	apiKeys = regexp.MustCompile(`sk-[A-Za-z0-9]{8,}`)
+)
+
+type gateway struct {
+	upstream string
+	tools    []string
+	web      *http.Client
+}
+
+func main() {
+	upstream := flag.String("upstream", "", "the `URL` of the MCP server behind the gateway")
+	tools := flag.String("tools", "", "the `names` of the tools that may be called, with commas between")
+	flag.Parse()
+
+	guard, err := client.New(client.Options{Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil))})
+	if err != nil {
+		log.Fatal(err)
+	}
+	g := gateway{*upstream, strings.Split(*tools, ","), guard.HTTPClient()}
+	server := mcp.NewServer(self, &mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}}})
+	server.AddReceivingMiddleware(mcpguard.Middleware(guard, mcpguard.Options{Authorize: g.authorize}), g.relay)
+	if err := server.Run(context.Background(), &mcp.StdioTransport{}); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (g gateway) authorize(_ context.Context, _ string, req mcp.Request) error {
+	if call, ok := req.(*mcp.CallToolRequest); ok && !slices.Contains(g.tools, call.Params.Name) {
+		return errors.New("this tool is forbidden")
+	}
+	return nil
+}
+
+// relay sees only requests that were authorised and screened.
+func (g gateway) relay(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		switch req := req.(type) {
+		case *mcp.ListToolsRequest:
+			return g.listTools(ctx)
+		case *mcp.CallToolRequest:
+			return g.callTool(ctx, req.Params)
+		default:
+			return next(ctx, method, req)
+		}
+	}
+}
+
+func (g gateway) callTool(ctx context.Context, call *mcp.CallToolParamsRaw) (mcp.Result, error) {
+	// Taking text out can join what is left into a URL that was not there before.
+	call.Arguments = apiKeys.ReplaceAll(call.Arguments, nil)
+	if err := mcpguard.Screen(ctx, call); err != nil {
+		return nil, err
+	}
+	session, err := g.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer session.Close()
+	return session.CallTool(ctx, &mcp.CallToolParams{Name: call.Name, Arguments: call.Arguments})
+}
+
+func (g gateway) listTools(ctx context.Context) (mcp.Result, error) {
+	session, err := g.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer session.Close()
+	list := &mcp.ListToolsResult{Tools: []*mcp.Tool{}}
+	for tool, err := range session.Tools(ctx, nil) {
+		if err != nil {
+			return nil, err
+		}
+		if slices.Contains(g.tools, tool.Name) {
+			list.Tools = append(list.Tools, tool)
+		}
+	}
+	return list, nil
+}
+
+func (g gateway) connect(ctx context.Context) (*mcp.ClientSession, error) {
+	transport := &mcp.StreamableClientTransport{Endpoint: g.upstream, HTTPClient: g.web, DisableStandaloneSSE: true}
+	return mcp.NewClient(self, nil).Connect(ctx, transport, nil)
+}
