@@ -1,0 +1,65 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"mime"
+	"net/http"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/JohannesKaufmann/html-to-markdown/v2/converter"
+	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/base"
+	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/commonmark"
+	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/strikethrough"
+	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/table"
+	"golang.org/x/net/html"
+	"golang.org/x/net/html/charset"
+	"golang.org/x/text/encoding/unicode"
+)
+
+// readable turns a body into text for a model: UTF-8, and Markdown for HTML unless raw is set.
+func readable(ctx context.Context, body []byte, contentType, pageURL string, raw bool) (string, error) {
+	sniffed := http.DetectContentType(body)
+	mediaType, _, _ := mime.ParseMediaType(cmp.Or(contentType, sniffed))
+	if !strings.HasPrefix(mediaType, "text/") && !strings.HasPrefix(sniffed, "text/") {
+		return "", failure(fmt.Sprintf("the content is not text but %s", sniffed))
+	}
+	text, err := decode(body, contentType)
+	if err != nil || raw || mediaType != "text/html" && mediaType != "application/xhtml+xml" {
+		return text, err
+	}
+	return markdown(ctx, text, pageURL)
+}
+
+func decode(body []byte, contentType string) (string, error) {
+	encoding, name, certain := charset.DetermineEncoding(body, contentType)
+	// The library falls back on windows-1252 after only 1024 bytes, which would garble most JSON.
+	if !certain && name == "windows-1252" && utf8.Valid(body) {
+		encoding = unicode.UTF8
+	}
+	text, err := encoding.NewDecoder().Bytes(body)
+	return strings.TrimPrefix(string(text), "\ufeff"), err
+}
+
+func markdown(ctx context.Context, text, pageURL string) (string, error) {
+	conv := converter.NewConverter(converter.WithPlugins(
+		base.NewBasePlugin(),
+		commonmark.NewCommonmarkPlugin(),
+		strikethrough.NewStrikethroughPlugin(),
+		table.NewTablePlugin(table.WithCellPaddingBehavior(table.CellPaddingBehaviorMinimal)),
+	))
+	// The converter does not watch the context, so this renderer skips what is left once it ends.
+	conv.Register.Renderer(func(converter.Context, converter.Writer, *html.Node) converter.RenderStatus {
+		if ctx.Err() != nil {
+			return converter.RenderSuccess
+		}
+		return converter.RenderTryNext
+	}, converter.PriorityEarly)
+	out, err := conv.ConvertString(text, converter.WithDomain(pageURL))
+	if err != nil {
+		return "", failure("the HTML cannot be turned into Markdown; ask for it with raw")
+	}
+	return out, ctx.Err()
+}
