@@ -1,0 +1,70 @@
+# One agent behind a fence. NET_ADMIN needs a namespace at the `privileged` Pod Security level.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: agent-dnsguard
+data:
+  Corefile: |
+    .:1053 {
+        bind lo
+        errors
+        reload
+        ready :9154
+        prometheus :9153
+        guard {
+            allow example.com
+            unlisted deny
+            fence
+        }
+        forward . /etc/resolv.conf
+    }
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: agent
+spec:
+  automountServiceAccountToken: false
+  # The user of every container but the guard. It must never be the guard's, which the fence exempts.
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 1000
+    runAsGroup: 1000
+    seccompProfile: {type: RuntimeDefault}
+  initContainers:
+    # Keep it first: whatever stands above it runs with no fence.
+    - name: dnsguard
+      image: dnsguard:0.1.0 # where you pushed the image
+      restartPolicy: Always
+      securityContext:
+        runAsUser: 10053
+        runAsGroup: 10053
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL], add: [NET_ADMIN]}
+      ports:
+        - {name: metrics, containerPort: 9153}
+      # No later container starts until this passes, which it does once the fence stands.
+      startupProbe:
+        httpGet: {path: /ready, port: 9154}
+        periodSeconds: 1
+        failureThreshold: 120
+      livenessProbe:
+        httpGet: {path: /ready, port: 9154}
+        timeoutSeconds: 5
+        failureThreshold: 5
+      resources:
+        requests: {cpu: 10m, memory: 48Mi}
+        limits: {memory: 256Mi}
+      volumeMounts:
+        - {name: dnsguard, mountPath: /etc/dnsguard, readOnly: true}
+  containers:
+    - name: agent
+      image: docker.io/curlimages/curl # your agent
+      command: [sleep, infinity]
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+  volumes:
+    - name: dnsguard
+      configMap: {name: agent-dnsguard}
