@@ -36,27 +36,27 @@ func (f *formatter) decision(b []byte, r record) []byte {
 	// Each step leaves its string open, for the next to close.
 	field, rest := cut(r[headerLen:le.Uint32(r[atSize:])])
 	if len(field) > 0 {
-		b = appendText(append(b, `","reason":"`...), field)
+		b = AppendText(append(b, `","reason":"`...), field)
 	}
 	field, rest = cut(rest)
-	b = appendText(append(b, `","host":"`...), field)
+	b = AppendText(append(b, `","host":"`...), field)
 	if field, rest = cut(rest); len(field) > 0 {
-		b = appendText(append(b, `","qtype":"`...), field)
+		b = AppendText(append(b, `","qtype":"`...), field)
 	}
 	if field, rest = cut(rest); len(field) > 0 {
 		b = appendAddr(append(b, `","client":"`...), field)
 	}
 	if field, rest = cut(rest); len(field) > 0 {
-		b = appendText(append(b, `","agent_id":"`...), field)
+		b = AppendText(append(b, `","agent_id":"`...), field)
 	}
 	if field, rest = cut(rest); len(field) > 0 {
-		b = appendText(append(b, `","profile":"`...), field)
+		b = AppendText(append(b, `","profile":"`...), field)
 	}
 	if field, rest = cut(rest); len(field) > 0 {
-		b = appendText(append(b, `","matched_rule":"`...), field)
+		b = AppendText(append(b, `","matched_rule":"`...), field)
 	}
 	if field, rest = cut(rest); len(field) > 0 {
-		b = append(appendText(append(b, " ("...), field), ':')
+		b = append(AppendText(append(b, " ("...), field), ':')
 		b = append(strconv.AppendUint(b, uint64(le.Uint32(r[atLine:])), 10), ')')
 	}
 	if len(rest) == 0 {
@@ -92,9 +92,9 @@ var plain = func() (ok [256]bool) {
 	return ok
 }()
 
-// appendText appends text as the inside of a JSON string. Unlike encoding/json it
+// AppendText appends text as the inside of a JSON string. Unlike encoding/json it
 // writes printable ASCII only, since DEL, C1 controls and bidi marks act on terminals.
-func appendText(b, text []byte) []byte {
+func AppendText(b, text []byte) []byte {
 	for _, c := range text {
 		if !plain[c] {
 			return appendEscaped(b, text)

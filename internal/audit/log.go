@@ -84,13 +84,14 @@ func (l *Log) RecordN(d *verdict.Decision, n int, now time.Time) bool {
 	if wanted {
 		k = kindOf(asker, d)
 	}
-	tick, sh := s.tick.Load(), &s.shards[asker>>shardShift]
+	sh := &s.shards[asker>>shardShift]
 
 	sh.mu.Lock()
 	if l.closed.Load() {
 		sh.mu.Unlock()
 		return false
 	}
+	tick := s.tick.Load() // Under the mutex, so that a shard never sees time go back.
 	sh.searches.asked(asker, tick)
 	behind := wanted && s.count(&sh.table, k, tick, d, uint64(n), now)
 	sh.mu.Unlock()

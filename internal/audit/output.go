@@ -134,7 +134,6 @@ func (o *output) followRotation() {
 
 func (o *output) close() {
 	if o.path != "" {
-		_ = o.file.Sync()
 		_ = o.file.Close()
 	}
 }

@@ -22,6 +22,8 @@ const (
 	retryWait = 250 * time.Millisecond
 )
 
+var versionField = fmt.Sprintf(`,"version":%d`, chain.Version)
+
 // writer is the goroutine that formats, seals and writes a sink's records.
 type writer struct {
 	*sink
@@ -32,7 +34,7 @@ type writer struct {
 
 	chainKey []byte
 	chain    *chain.Sealer // nil if chainKey is
-	foreign  bool          // the destination ends in lines that a new chain will not cover
+	unsealed bool          // the destination ends in lines that were written with no key
 }
 
 func (w *writer) run() {
@@ -73,16 +75,14 @@ func (w *writer) run() {
 func (w *writer) takeOver() {
 	key := *w.key.Load()
 	last := chain.LastLine(w.out.tail)
-	w.out.tail, w.foreign = nil, last != nil
-	if key == nil {
+	_, sealed := chain.Parse(last)
+	w.out.tail, w.unsealed = nil, last != nil && !sealed
+	if key == nil || !w.out.alone {
 		return
 	}
 	if sealer, ok := chain.Resume(key, last); ok {
-		w.foreign = false
-		if w.out.alone {
-			w.chainKey, w.chain = key, sealer
-			w.addEvent(chain.Resumed, fmt.Sprintf(`,"version":%d`, chain.Version))
-		}
+		w.chainKey, w.chain = key, sealer
+		w.addEvent(chain.Resumed, versionField)
 	}
 }
 
@@ -93,17 +93,17 @@ func (w *writer) useKey(key []byte) {
 	}
 	if w.chain != nil {
 		w.addEvent(chain.Closed, "")
-		w.foreign = true
 	}
 	if w.chainKey, w.chain = key, nil; key == nil {
 		return
 	}
 	w.chain = chain.New(key)
-	fields := fmt.Sprintf(`,"version":%d`, chain.Version)
-	if w.foreign {
-		fields += chain.AfterForeign
+	fields := versionField
+	if w.unsealed {
+		fields += chain.AfterUnsealed
 	}
 	w.addEvent(chain.Started, fields)
+	w.unsealed = false
 }
 
 func (w *writer) addChunk(c *chunk) {
@@ -129,7 +129,7 @@ func (w *writer) endLine(start int) {
 	if w.chain != nil {
 		w.buf = w.chain.Seal(w.buf, start)
 	} else {
-		w.buf, w.foreign = append(w.buf, '}'), true
+		w.buf, w.unsealed = append(w.buf, '}'), true
 	}
 	w.buf = append(w.buf, '\n')
 }

@@ -34,8 +34,8 @@ const (
 	Gap     Event = "gap"    // decisions were dropped
 )
 
-// AfterForeign is the field by which a start line owns that the lines before it have no seal, or another key's.
-const AfterForeign = `,"after_foreign":true`
+// AfterUnsealed is the field by which a start line owns that the lines before it were written with no key.
+const AfterUnsealed = `,"after_unsealed":true`
 
 // Tag is 64 bits in hexadecimal: the name of a chain, or half of a MAC.
 type Tag [16]byte

@@ -1,0 +1,138 @@
+package scan
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+	"time"
+	"unsafe"
+
+	"github.com/dnsguard/dnsguard/internal/audit/chain"
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// Form is what sort of line an object is.
+type Form uint8
+
+// The forms.
+const (
+	Other          Form = iota // some other program's
+	Torn                       // the start of an audit line
+	Decision                   // the server's
+	ClientDecision             // the client library's
+	Event
+)
+
+// Fields are the parts of a line that the readers use.
+type Fields struct {
+	Stamp    string         `json:"time"`
+	Verdict  string         `json:"verdict"`
+	Reason   verdict.Reason `json:"reason"`
+	Host     string         `json:"host"`
+	Qtype    string         `json:"qtype"`
+	Client   string         `json:"client"`
+	Agent    string         `json:"agent_id"`
+	Session  string         `json:"session_id"`
+	Profile  string         `json:"profile"`
+	Rule     string         `json:"matched_rule"`
+	Resolved []string       `json:"resolved_ips"`
+	Port     uint16         `json:"port"`
+	Count    uint64         `json:"count"`
+	Event    chain.Event    `json:"event"`
+	Version  uint16         `json:"version"`
+}
+
+// Entry is a line. Its strings point into the reader's buffer: see Keep.
+type Entry struct {
+	Fields
+	Form    Form
+	Time    time.Time
+	Outcome verdict.Outcome
+}
+
+// Who names the asker as well as the line allows.
+func (e *Entry) Who() string {
+	if e.Agent != "" {
+		return e.Agent
+	}
+	return cmp.Or(e.Client, e.Session, "unknown")
+}
+
+// Inward reports whether the host resolved to a denied address.
+func (e *Entry) Inward() bool {
+	return e.Reason == verdict.PrivateIPRange || e.Reason == verdict.DeniedIPRange
+}
+
+// Matched takes apart what verdict.Rule.AppendTo wrote. It leaves out the line number.
+func (e *Entry) Matched() (r verdict.Rule) {
+	directive, rest, _ := strings.Cut(e.Rule, " ")
+	pattern, origin, _ := strings.Cut(rest, " (")
+	r.Directive, r.Pattern = verdict.Directive(directive), pattern
+	r.File = origin[:max(0, strings.LastIndexByte(origin, ':'))]
+	return r
+}
+
+// Opening is how every audit line starts. It occurs nowhere else in one.
+const Opening = `{"time":"`
+
+// Parser reads one line at a time, and allocates nothing for most.
+type Parser struct {
+	entry Entry
+	stamp []byte // the text of entry.Time
+}
+
+// Parse reads an object. The result lasts until the next call, or until object changes.
+func (p *Parser) Parse(object []byte) *Entry {
+	e := &p.entry
+	line := unsafe.String(unsafe.SliceData(object), len(object))
+	if e.Fields = (Fields{Count: 1, Resolved: e.Resolved[:0]}); !e.readPlain(line) {
+		if e.Fields = (Fields{Count: 1}); json.Unmarshal(object, &e.Fields) != nil {
+			e.Fields, e.Form = Fields{}, Other
+			if startsLikeOurs(line) && !json.Valid(object) {
+				e.Form = Torn
+			}
+			return e
+		}
+	}
+	if e.Form = p.form(object); e.Form != Event {
+		e.Version = 0 // Another program's may mean anything.
+	}
+	return e
+}
+
+// startsLikeOurs reports whether line goes as far as the key after the time, and that is one of ours.
+func startsLikeOurs(line string) bool {
+	stamp, ok := strings.CutPrefix(line, Opening)
+	_, rest, _ := strings.Cut(stamp, `"`)
+	return ok && (strings.HasPrefix(rest, `,"verdict"`) || strings.HasPrefix(rest, `,"event"`))
+}
+
+func (p *Parser) form(object []byte) Form {
+	e := &p.entry
+	if e.Stamp == "" {
+		return Other
+	}
+	if e.Stamp != string(p.stamp) {
+		if p.stamp = append(p.stamp[:0], e.Stamp...); e.Time.UnmarshalText(p.stamp) != nil {
+			p.stamp = p.stamp[:0]
+			return Other
+		}
+	}
+	for _, e.Outcome = range [...]verdict.Outcome{verdict.Allow, verdict.Deny, verdict.WouldDeny, verdict.Strip} {
+		if e.Verdict != e.Outcome.String() {
+			continue
+		}
+		if e.Client == "" && e.Qtype == "" && e.Rule == "" && len(e.Resolved) == 0 && e.Reason != verdict.ConnectionBlocked {
+			return ClientDecision
+		}
+		return Decision
+	}
+	if e.Event == "" {
+		return Other
+	}
+	// Many programs log an event "start". Ours comes with a seal.
+	if _, sealed := chain.Parse(object); sealed || e.Event == chain.Gap {
+		return Event
+	}
+	return Other
+}

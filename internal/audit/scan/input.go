@@ -1,0 +1,134 @@
+// Package scan finds the audit lines in a stream of logs, and reads their fields.
+package scan
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/dnsguard/dnsguard/internal/audit"
+	"github.com/dnsguard/dnsguard/internal/audit/chain"
+)
+
+// Input is the logs to read.
+type Input struct {
+	Paths    []string // "-" is Stdin, and so is no path at all
+	Stdin    io.Reader
+	Warnings io.Writer
+	Terminal io.Writer // where to show progress; nil for nowhere
+}
+
+// Place is a line of an input.
+type Place struct {
+	File int // an index into Input.Paths
+	Line int // from 1
+}
+
+// Compare orders places as they are read.
+func (p Place) Compare(q Place) int {
+	return cmp.Or(cmp.Compare(p.File, q.File), cmp.Compare(p.Line, q.Line))
+}
+
+func (in Input) name(file int) string {
+	if len(in.Paths) == 0 || in.Paths[file] == "-" {
+		return "stdin"
+	}
+	return Text(in.Paths[file]).String()
+}
+
+// Name returns "FILE:LINE".
+func (in Input) Name(p Place) string { return in.name(p.File) + ":" + strconv.Itoa(p.Line) }
+
+// Visitor is given a line from its first brace on, which it must not keep.
+// It reports whether that was an audit line. An error ends the reading.
+type Visitor func(object []byte, at Place) (audited bool, err error)
+
+// Objects visits every line that may hold a JSON object. It leaves out what stands
+// before the brace, which is where kubectl and docker put a name and a time.
+func (in Input) Objects(visit Visitor) error {
+	paths := in.Paths
+	if len(paths) == 0 {
+		paths = []string{"-"}
+	}
+	meter, err := newProgress(in.Terminal, paths)
+	if err != nil {
+		return err
+	}
+	for file, path := range paths {
+		if err := in.readFile(file, path, meter, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in Input) readFile(file int, path string, meter *progress, visit Visitor) error {
+	source := in.Stdin
+	if path != "-" {
+		opened, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer opened.Close()
+		source = opened
+	}
+	defer meter.erase()
+	raw := bufio.NewReaderSize(io.TeeReader(source, meter), 64<<10)
+	lines := bufio.NewReaderSize(transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), audit.MaxLineLen)
+	found := false
+	for at := (Place{file, 1}); ; at.Line++ {
+		line, err := lines.ReadSlice('\n')
+		if err != nil && errors.Is(err, bufio.ErrBufferFull) {
+			meter.erase()
+			fmt.Fprintf(in.Warnings, "%s: skipped, since no audit line is over %d bytes long\n", in.Name(at), audit.MaxLineLen)
+			for line = nil; errors.Is(err, bufio.ErrBufferFull); {
+				_, err = lines.ReadSlice('\n')
+			}
+		}
+		if brace := bytes.IndexByte(line, '{'); brace >= 0 {
+			audited, err := visit(bytes.TrimSpace(line[brace:]), at)
+			if err != nil {
+				return fmt.Errorf("%s: %w", in.Name(at), err)
+			}
+			found = found || audited
+		}
+		if err == nil {
+			continue
+		}
+		if !errors.Is(err, io.EOF) {
+			return err
+		}
+		if !found && (at.Line > 1 || len(line) > 0) {
+			meter.erase()
+			fmt.Fprintf(in.Warnings, "%s has no audit lines; if it is compressed, pipe it through zcat\n", in.name(file))
+		}
+		return nil
+	}
+}
+
+// Entries visits every decision and event. The entry and its strings last until visit returns.
+func (in Input) Entries(visit func(*Entry) error) error {
+	var p Parser
+	return in.Objects(func(object []byte, _ Place) (bool, error) {
+		e := p.Parse(object)
+		switch {
+		case e.Version > chain.Version:
+			return false, ErrVersion
+		case e.Form == Other || e.Form == Torn:
+			return false, nil
+		default:
+			return true, visit(e)
+		}
+	})
+}
+
+// ErrVersion is the error for lines of a later release.
+var ErrVersion = fmt.Errorf("these lines are of a format after version %d; read them with the dnsguard that wrote them", chain.Version)

@@ -1,0 +1,27 @@
+package scan
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/dnsguard/dnsguard/internal/audit"
+)
+
+// Text is a string from a log, which anyone may have chosen. It prints as printable ASCII.
+type Text string
+
+// Keep copies a string of an Entry.
+func Keep(s string) Text { return Text(strings.Clone(s)) }
+
+// String returns the text as it is if that is harmless, or else in quotes with escapes.
+func (t Text) String() string {
+	if quoted := strconv.QuoteToASCII(string(t)); len(quoted) != len(t)+2 {
+		return quoted
+	}
+	return string(t)
+}
+
+// MarshalJSON escapes the text as an audit line does.
+func (t Text) MarshalJSON() ([]byte, error) {
+	return append(audit.AppendText([]byte{'"'}, []byte(t)), '"'), nil
+}
