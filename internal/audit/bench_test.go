@@ -64,3 +64,22 @@ func BenchmarkFirst(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkPaced makes 300,000 new kinds a second from a loop that never sleeps,
+// as a flooded server does. With -cpu 1 the writer has to win its turns from that loop.
+func BenchmarkPaced(b *testing.B) {
+	const every = time.Second / 300_000
+	l, d := mustOpen(b, Config{Path: tempPath(b), Key: testKey}), allowed("")
+	name, before, start := make([]byte, 0, 64), Dropped(), time.Now()
+	for i := range b.N {
+		name = append(strconv.AppendInt(name[:0], int64(i), 36), ".example.com"...)
+		d.Host = unsafe.String(&name[0], len(name))
+		now := time.Now()
+		for now.Sub(start) < time.Duration(i)*every {
+			now = time.Now()
+		}
+		l.Record(d, now)
+	}
+	mustClose(b, l)
+	b.ReportMetric(float64(Dropped()-before), "dropped")
+}
