@@ -137,26 +137,38 @@ func (f *Finder) scanWhole(text []byte) {
 		return
 	}
 	whole := trimBlank(head(text))
-	if bytes.IndexByte(whole, ' ') < 0 {
-		// In a list of URLs, the next one's scheme is no part of this one's host.
-		if n := len(whole) - 1; whole[n] != ':' || schemeBefore(whole[:n]) == "" {
-			f.add(trimPunctuation(whole), ifParsable)
+	if bytes.IndexByte(whole, ' ') >= 0 {
+		// A space may stand only in the user's name. That is left out, as it may be pages of prose.
+		_, authority, _ := bytes.Cut(whole, []byte(":"))
+		authority, _, _ = bytes.Cut(bytes.TrimLeft(authority, "/\\\t\n\r"), []byte(`\`))
+		host := authority[bytes.LastIndexByte(authority, '@')+1:]
+		if bytes.IndexByte(host, ' ') >= 0 {
+			return
 		}
+		whole = f.spell(scheme, host)
+	}
+	// In a list of URLs, the next one's scheme is no part of this one's host.
+	if before, ok := bytes.CutSuffix(whole, []byte(":")); ok && schemeBefore(before) != "" {
 		return
 	}
-	_, authority, _ := bytes.Cut(whole, []byte(":"))
-	authority, _, _ = bytes.Cut(bytes.TrimLeft(authority, "/\\\t\n\r"), []byte(`\`))
-	if host := authority[bytes.LastIndexByte(authority, '@')+1:]; bytes.IndexByte(host, ' ') < 0 {
-		f.addHost(scheme, trimPunctuation(host), ifParsable)
+	trimmed := trimPunctuation(whole)
+	f.add(trimmed, ifParsable)
+	if len(trimmed) < len(whole) {
+		f.add(whole, ifValid)
 	}
+}
+
+// spell returns "scheme://host", which is valid until the next call.
+func (f *Finder) spell(scheme string, host []byte) []byte {
+	f.scratch = append(append(append(f.scratch[:0], scheme...), "://"...), host...)
+	return f.scratch
 }
 
 func (f *Finder) addHost(scheme string, host []byte, c certainty) {
 	for len(host) > 0 {
 		r, size := utf8.DecodeLastRune(host)
 		if r != ':' && !isDot(r) {
-			f.scratch = append(append(append(f.scratch[:0], scheme...), "://"...), host...)
-			f.add(f.scratch, c)
+			f.add(f.spell(scheme, host), c)
 			return
 		}
 		host = host[:len(host)-size]
