@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	whatwg "github.com/nlnwa/whatwg-url/url"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/dnsguard/dnsguard/client"
 )
@@ -35,14 +36,13 @@ type fetcher struct {
 	config
 	guard *client.Guard
 	web   *http.Client
-	slots chan struct{}
+	slots *semaphore.Weighted
 }
 
 func newFetcher(guard *client.Guard, c config) *fetcher {
-	return &fetcher{c, guard, guard.HTTPClient(), make(chan struct{}, fetchAtOnce)}
+	return &fetcher{c, guard, guard.HTTPClient(), semaphore.NewWeighted(fetchAtOnce)}
 }
 
-// fetch returns once ctx ends or the time is up, even if the page is still being converted.
 func (f *fetcher) fetch(ctx context.Context, rawURL string, raw bool) (page, error) {
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
@@ -50,23 +50,11 @@ func (f *fetcher) fetch(ctx context.Context, rawURL string, raw bool) (page, err
 	if err != nil {
 		return page{}, err
 	}
-	select {
-	case f.slots <- struct{}{}:
-	case <-ctx.Done():
-		return page{}, ctx.Err()
+	if err := f.slots.Acquire(ctx, 1); err != nil {
+		return page{}, err
 	}
-	var p page
-	done := make(chan error, 1)
-	go func() {
-		defer func() { <-f.slots }()
-		done <- f.load(req, raw, &p)
-	}()
-	select {
-	case err := <-done:
-		return p, err
-	case <-ctx.Done():
-		return page{}, ctx.Err()
-	}
+	defer f.slots.Release(1)
+	return f.load(req, raw)
 }
 
 // newRequest checks the URL as it was written, since respelling it would hide that parsers disagree on it.
@@ -90,22 +78,22 @@ func (f *fetcher) newRequest(ctx context.Context, rawURL string) (*http.Request,
 	return req, nil
 }
 
-func (f *fetcher) load(req *http.Request, raw bool, p *page) error {
+func (f *fetcher) load(req *http.Request, raw bool) (page, error) {
 	resp, err := f.web.Do(req)
 	if err != nil {
-		return err
+		return page{}, err
 	}
 	defer resp.Body.Close()
 	// net/http has undone gzip, the only encoding that it offers, so the limit binds the real size.
 	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, f.maxBytes))
 	if err != nil {
-		return err
+		return page{}, err
 	}
 	final := *resp.Request.URL
 	final.User = nil
-	p.url, p.status = final.String(), resp.StatusCode
+	p := page{url: final.String(), status: resp.StatusCode}
 	p.text, err = readable(req.Context(), body, resp.Header.Get("Content-Type"), p.url, raw)
-	return err
+	return p, err
 }
 
 // failure is an error whose text may be shown to the agent.

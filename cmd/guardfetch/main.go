@@ -32,10 +32,21 @@ type config struct {
 	userAgent, agentID string
 	timeout            time.Duration
 	maxBytes           int64
+	showVersion        bool
 }
 
 func main() {
-	var c config
+	start := run
+	if os.Getenv(converterEnv) != "" {
+		start = runConverter
+	}
+	if err := start(); err != nil {
+		fmt.Fprintln(os.Stderr, "guardfetch:", err)
+		os.Exit(2)
+	}
+}
+
+func parseFlags() (c config) {
 	flag.StringVar(&c.server, "server", "", "the guard's `address` (default $"+client.ServerEnv+", else the system's first nameserver)")
 	flag.StringVar(&c.listen, "http", "", "serve Streamable HTTP on this `address`, such as 127.0.0.1:8080")
 	flag.Func("http-host", "a `name` by which HTTP callers reach this server, beside localhost and addresses; repeat for more", func(name string) error {
@@ -47,23 +58,21 @@ func main() {
 	flag.StringVar(&c.agentID, "agent-id", "", "the `name` to record as agent_id")
 	flag.DurationVar(&c.timeout, "timeout", 30*time.Second, "the time that one fetch may take")
 	flag.Int64Var(&c.maxBytes, "max-bytes", 10<<20, "the size that a page may have after decompression")
-	showVersion := flag.Bool("version", false, "print the version")
+	flag.BoolVar(&c.showVersion, "version", false, "print the version")
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, usage)
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	if *showVersion {
-		fmt.Println("guardfetch", version.Version)
-		return
-	}
-	if err := run(c); err != nil {
-		fmt.Fprintln(os.Stderr, "guardfetch:", err)
-		os.Exit(2)
-	}
+	return c
 }
 
-func run(c config) error {
+func run() error {
+	c := parseFlags()
+	if c.showVersion {
+		fmt.Println("guardfetch", version.Version)
+		return nil
+	}
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q: URLs come from an MCP client; see -h", flag.Arg(0))
 	}

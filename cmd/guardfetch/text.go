@@ -9,12 +9,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/JohannesKaufmann/html-to-markdown/v2/converter"
-	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/base"
-	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/commonmark"
-	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/strikethrough"
-	"github.com/JohannesKaufmann/html-to-markdown/v2/plugin/table"
-	"golang.org/x/net/html"
 	"golang.org/x/net/html/charset"
 	"golang.org/x/text/encoding/unicode"
 )
@@ -41,25 +35,4 @@ func decode(body []byte, contentType string) (string, error) {
 	}
 	text, err := encoding.NewDecoder().Bytes(body)
 	return strings.TrimPrefix(string(text), "\ufeff"), err
-}
-
-func markdown(ctx context.Context, text, pageURL string) (string, error) {
-	conv := converter.NewConverter(converter.WithPlugins(
-		base.NewBasePlugin(),
-		commonmark.NewCommonmarkPlugin(),
-		strikethrough.NewStrikethroughPlugin(),
-		table.NewTablePlugin(table.WithCellPaddingBehavior(table.CellPaddingBehaviorMinimal)),
-	))
-	// The converter does not watch the context, so this renderer skips what is left once it ends.
-	conv.Register.Renderer(func(converter.Context, converter.Writer, *html.Node) converter.RenderStatus {
-		if ctx.Err() != nil {
-			return converter.RenderSuccess
-		}
-		return converter.RenderTryNext
-	}, converter.PriorityEarly)
-	out, err := conv.ConvertString(text, converter.WithDomain(pageURL))
-	if err != nil {
-		return "", failure("the HTML cannot be turned into Markdown; ask for it with raw")
-	}
-	return out, ctx.Err()
 }
