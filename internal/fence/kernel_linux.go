@@ -1,0 +1,157 @@
+package fence
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+)
+
+var table = &nftables.Table{Name: TableName, Family: nftables.TableFamilyINet}
+
+// nftKernel is the kernel of the namespace that the process is in.
+type nftKernel struct {
+	*watcher
+	line    line
+	blocked *blockedLog
+	uid     uint32
+}
+
+func openKernel(observer Observer) (kernel, error) {
+	w, err := watch()
+	if err != nil {
+		return nil, explain(err)
+	}
+	k := &nftKernel{watcher: w, line: line{dialed: w.ignore}, uid: uint32(os.Geteuid())}
+	if _, err = k.exists(); err != nil {
+		err = explain(err)
+	} else {
+		k.blocked, err = listenForBlocked(observer)
+	}
+	if err != nil {
+		k.line.close()
+		w.close()
+		return nil, err
+	}
+	return k, nil
+}
+
+func (k *nftKernel) exists() (found bool, err error) {
+	err = k.line.use(func(c *conn) error {
+		tables, err := c.ListTablesOfFamily(table.Family)
+		found = slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == table.Name })
+		return err
+	})
+	return found, err
+}
+
+func (k *nftKernel) elements() (all []element) {
+	for _, f := range families {
+		_ = k.line.use(func(c *conn) error {
+			found, err := c.GetSetElements(f.grantSet())
+			for _, raw := range found {
+				if e, ok := f.decode(raw); ok {
+					all = append(all, e)
+				}
+			}
+			return err
+		})
+	}
+	return all
+}
+
+func (k *nftKernel) replace(l layout, elements []element) error {
+	// The grants that fit go in with the table, so they never lapse. The rest follow at once.
+	err := k.line.use(func(c *conn) error {
+		c.AddTable(table) // so that there is one to delete
+		c.DelTable(table)
+		c.AddTable(table)
+		c.AddObj(unseenCounter())
+		for _, f := range families {
+			if err := c.AddSet(f.grantSet(), nil); err != nil {
+				return err
+			}
+		}
+		rules := newRuleset(l, k.uid)
+		for _, chain := range rules {
+			c.AddChain(chain.Chain)
+		}
+		n := min(len(elements), max(0, c.room-l.bytes())/maxElementBytes)
+		if err := errors.Join(queueRules(c, l, rules), queueElements(c, elements[:n])); err != nil {
+			return err
+		}
+		elements = elements[n:]
+		return c.Flush()
+	})
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) {
+		return explain(err)
+	} else if err != nil {
+		return err
+	}
+	return k.write(elements)
+}
+
+func (k *nftKernel) setRules(l layout) error {
+	return k.line.use(func(c *conn) error {
+		c.FlushTable(table)
+		for _, f := range families {
+			c.DelSet(f.literalSet())
+		}
+		if err := queueRules(c, l, newRuleset(l, k.uid)); err != nil {
+			return err
+		}
+		return c.Flush()
+	})
+}
+
+func queueRules(c *conn, l layout, rules []chain) error {
+	for _, f := range families {
+		set := f.literalSet()
+		if err := errors.Join(c.AddSet(set, nil), inMessages(c.SetAddElements, set, f.literals(l.Literals))); err != nil {
+			return err
+		}
+	}
+	for _, chain := range rules {
+		for _, rule := range chain.rules {
+			c.AddRule(&nftables.Rule{Table: table, Chain: chain.Chain, Exprs: rule})
+		}
+	}
+	return nil
+}
+
+func (k *nftKernel) write(elements []element) error {
+	// Drops go last, so that a port which moves to another block is never closed between two transactions.
+	slices.SortFunc(elements, func(a, b element) int { return int(a.step) - int(b.step) })
+	for len(elements) > 0 {
+		err := k.line.use(func(c *conn) error {
+			n := min(len(elements), max(1, c.room/maxElementBytes))
+			if err := queueElements(c, elements[:n]); err != nil {
+				return err
+			}
+			elements = elements[n:]
+			return c.Flush()
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *nftKernel) remove() (found bool, err error) {
+	if found, err = k.exists(); !found {
+		return false, err
+	}
+	return true, k.line.use(func(c *conn) error {
+		c.DelTable(table)
+		return c.Flush()
+	})
+}
+
+func (k *nftKernel) close() {
+	k.blocked.close()
+	k.watcher.close()
+	k.line.close()
+}

@@ -1,0 +1,12 @@
+//go:build !linux
+
+package fence
+
+import (
+	"errors"
+	"runtime"
+)
+
+func openKernel(Observer) (kernel, error) {
+	return nil, errors.New("the fence needs Linux and its nftables, and this is " + runtime.GOOS + ": run the guard in a Linux container")
+}

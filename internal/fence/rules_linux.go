@@ -1,0 +1,156 @@
+package fence
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	dnsPort = 53
+	// dnsZone is the conntrack zone of the pod's queries over UDP.
+	dnsZone = 53
+	// guardMark is the conntrack mark of the UDP flows that the guard starts: "dnsg".
+	guardMark = 0x646e7367
+
+	// The fence judges what a program dialled, so it stands after conntrack (-200)
+	// and ahead of any other table's NAT (-100), such as Docker's or a service mesh's.
+	judgePriority    = -190
+	redirectPriority = -180
+)
+
+// dockerResolver listens on a random port beside 53, and would answer without the guard.
+var dockerResolver = netip.AddrFrom4([4]byte{127, 0, 0, 11})
+
+// housekeeping is the ICMPv6 that a link needs: multicast listener reports
+// (131, 132, 143), router solicitation (133) and neighbour discovery (135, 136).
+// Sending any of it takes NET_RAW.
+var housekeeping = []byte{131, 132, 133, 135, 136, 143}
+
+// The chains that no hook calls.
+const (
+	dialChain   = "dial"
+	refuseChain = "refuse"
+	rejectChain = "turn_away"
+)
+
+type chain struct {
+	*nftables.Chain
+	rules []rule
+}
+
+// newRuleset returns the table's chains. uid is the guard's user.
+func newRuleset(l layout, uid uint32) []chain {
+	plain := func(name string) *nftables.Chain { return &nftables.Chain{Table: table, Name: name} }
+	hooked := func(name string, kind nftables.ChainType, priority nftables.ChainPriority, policy nftables.ChainPolicy) *nftables.Chain {
+		return &nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: nftables.ChainHookOutput, Priority: &priority, Policy: &policy}
+	}
+	return []chain{
+		{hooked("separate", nftables.ChainTypeFilter, *nftables.ChainPriorityRaw, nftables.ChainPolicyAccept), separateRules(l, uid)},
+		// The policy keeps the pod closed if someone flushes the rules.
+		{hooked("output", nftables.ChainTypeFilter, judgePriority, nftables.ChainPolicyDrop), outputRules(uid)},
+		{hooked("to_guard", nftables.ChainTypeNAT, redirectPriority, nftables.ChainPolicyAccept), redirectRules(l, uid)},
+		{plain(dialChain), dialRules(l)},
+		{plain(refuseChain), refuseRules()},
+		{plain(rejectChain), rejectRules()},
+	}
+}
+
+// separateRules keeps the pod's queries in a conntrack zone of their own. The pod
+// and the guard ask the same upstream from the same range of ports, and a UDP
+// flow outlives its socket. In one zone, a query would now and then join a flow
+// of the other's: the pod's would go past the guard, and the guard's back to itself.
+func separateRules(l layout, uid uint32) []rule {
+	rules := []rule{
+		join(notOver(udp), accept),
+		join(over(udp), toPort(dnsPort), notUser(uid), setZone(dnsZone)),
+	}
+	for _, r := range l.redirects {
+		if r.transport == udp {
+			rules = append(rules,
+				join(over(udp), viaLoopback, to(r.to), setZone(dnsZone)),
+				join(over(udp), viaLoopback, from(r.to), setZone(dnsZone)))
+		}
+	}
+	return rules
+}
+
+// outputRules passes all that is not a new connection of the pod's.
+func outputRules(uid uint32) []rule {
+	rules := []rule{
+		// Only a SYN starts a connection. Going by that, not by conntrack, spares the
+		// connections that are older than the table or have been idle for days.
+		join(over(tcp), notOpening, accept),
+		join(over(udp), user(uid), direction(original), setMark(guardMark)),
+		join(user(uid), accept),
+		join(over(tcp), goTo(dialChain)),
+		join(direction(reply), accept),
+		// The mark keeps the pod from taking over a flow whose socket the guard has closed.
+		join(established, notMarked(guardMark), accept),
+		join(over(udp), goTo(dialChain)),
+		join(in(ipv4), over(unix.IPPROTO_IGMP), accept),
+	}
+	for _, kind := range housekeeping {
+		rules = append(rules, join(in(ipv6), over(unix.IPPROTO_ICMPV6), icmpType(kind), accept))
+	}
+	return append(rules, goTo(refuseChain))
+}
+
+// dialRules judges a new TCP or UDP connection.
+func dialRules(l layout) []rule {
+	var rules []rule
+	for _, r := range l.redirects {
+		// NAT sees only the first packet of a flow, so port 53 is open to that one and to flows that it redirected.
+		query := join(over(r.transport), toPort(dnsPort), in(familyOf(r.to.Addr())))
+		rules = append(rules, join(query, firstPacket, accept), join(query, redirected, accept))
+	}
+	rules = append(rules, join(toAddr(dockerResolver), goTo(refuseChain)))
+	for _, listener := range l.Listeners {
+		if listener.Addr().IsUnspecified() {
+			rules = append(rules, join(viaLoopback, toPort(listener.Port()), accept))
+		} else {
+			rules = append(rules, join(to(listener), accept))
+		}
+	}
+	rules = append(rules, join(toPort(dnsPort), goTo(refuseChain)))
+
+	// Single ports and "*" are the usual grants, so they are looked up first.
+	for _, f := range families {
+		rules = append(rules, join(granted(f, 0), accept), join(granted(f, portBits), accept), join(literal(f), accept))
+	}
+	for _, f := range families {
+		for width := 1; width < portBits; width++ {
+			rules = append(rules, join(granted(f, width), accept))
+		}
+	}
+	return append(rules, goTo(refuseChain))
+}
+
+func redirectRules(l layout, uid uint32) []rule {
+	rules := []rule{join(user(uid), accept)}
+	for _, r := range l.redirects {
+		rules = append(rules, join(in(familyOf(r.to.Addr())), over(r.transport), toPort(dnsPort), redirectTo(r.to)))
+	}
+	return rules
+}
+
+// refuseRules reports a connection to the guard, or past the rate counts it.
+func refuseRules() []rule {
+	limit := &expr.Limit{Type: expr.LimitTypePkts, Rate: reportsPerSecond, Unit: expr.LimitTimeSecond, Burst: reportBurst}
+	report := &expr.Log{Key: 1 << unix.NFTA_LOG_GROUP, Group: logGroup}
+	count := &expr.Objref{Type: unix.NFT_OBJECT_COUNTER, Name: unseenCounter().Name}
+	return []rule{join(rule{limit, report}, goTo(rejectChain)), join(rule{count}, goTo(rejectChain))}
+}
+
+// rejectRules makes the program's call fail at once.
+func rejectRules() []rule {
+	return []rule{
+		join(over(tcp), rule{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}),
+		{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}},
+	}
+}
+
+func join(parts ...rule) rule { return slices.Concat(parts...) }

@@ -1,0 +1,151 @@
+package fence
+
+import (
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
+
+	"github.com/dnsguard/dnsguard/test/rig"
+)
+
+const (
+	podAddr = "10.244.0.2"
+	// resolver is the guard's upstream. The world answers DNS on every address.
+	resolver = "10.96.0.10"
+)
+
+// world is the namespace beyond the pod's link. On every address it echoes on
+// TCP ports 22, 443 and 8443, and answers DNS on port 53 and UDP ports 443 and 5353.
+type world struct {
+	*rig.Upstream
+	calls chan func()
+}
+
+// newWorld joins the calling test's namespace to a new world that serves records.
+func newWorld(tb testing.TB, records string) *world {
+	tb.Helper()
+	w := &world{Upstream: rig.NewUpstream(tb, records), calls: make(chan func())}
+	made := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
+		made <- unix.Unshare(unix.CLONE_NEWNET)
+		for call := range w.calls {
+			call()
+		}
+	}()
+	if err := <-made; err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { close(w.calls) })
+
+	var thread int
+	w.do(func() { thread = unix.Gettid() })
+	ip(tb, `link add eth0 type veth peer name pod netns `+strconv.Itoa(thread)+`
+		address add `+podAddr+`/24 dev eth0
+		address add fd44::2/64 dev eth0 nodad
+		link set eth0 up
+		route add default via 10.244.0.1
+		route add ::/0 via fd44::1`)
+	w.do(func() {
+		ip(tb, `link set lo up
+			address add 10.244.0.1/24 dev pod
+			address add fd44::1/64 dev pod nodad
+			link set pod up
+			route add local 0.0.0.0/0 dev lo table main
+			route add local ::/0 dev lo table main`)
+		sysctl(tb, "net/ipv6/ip_nonlocal_bind", "1")
+		for _, port := range []string{":22", ":443", ":8443"} {
+			echo(tb, port)
+		}
+		serveDNS(tb, w.Upstream, "tcp", ":53")
+		for _, port := range []string{":53", ":443", ":5353"} {
+			serveDNS(tb, w.Upstream, "udp", port)
+		}
+	})
+	rig.Eventually(tb, "the link", func() bool { return try("tcp", "[fd44::1]:22") == nil && try("tcp", "10.244.0.1:22") == nil })
+	return w
+}
+
+// do runs call in the world: the sockets and processes that it makes belong there.
+func (w *world) do(call func()) {
+	done := make(chan struct{})
+	w.calls <- func() {
+		defer close(done)
+		call()
+	}
+	<-done
+}
+
+func ip(tb testing.TB, commands string) {
+	if r := rig.Run(tb, commands+"\n", "ip", "-batch", "-"); r.Code != 0 {
+		tb.Errorf("ip: %s", r.Stderr)
+	}
+}
+
+// sysctl changes a setting of the calling thread's network namespace.
+func sysctl(tb testing.TB, name, value string) {
+	if err := os.WriteFile("/proc/sys/"+name, []byte(value), 0); err != nil {
+		tb.Error(err)
+	}
+}
+
+// serve handles each connection to a TCP address until the test ends.
+func serve(tb testing.TB, addr string, handle func(net.Conn)) {
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		tb.Error(err)
+		return
+	}
+	tb.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer conn.Close()
+				handle(conn)
+			}()
+		}
+	}()
+}
+
+func echo(tb testing.TB, addr string) {
+	serve(tb, addr, func(conn net.Conn) { _, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}) })
+}
+
+func serveDNS(tb testing.TB, handler dns.Handler, network, addr string) {
+	started := make(chan struct{})
+	server := &dns.Server{Handler: handler, NotifyStartedFunc: func() { close(started) }}
+	var err error
+	if network == "udp" {
+		server.PacketConn, err = net.ListenPacket(network, addr)
+	} else {
+		server.Listener, err = net.Listen(network, addr)
+	}
+	if err != nil {
+		tb.Error(err)
+		return
+	}
+	go func() { _ = server.ActivateAndServe() }()
+	<-started
+	tb.Cleanup(func() { _ = server.Shutdown() })
+}
+
+// asked reports whether a query for name has reached the world.
+func (w *world) asked(name string) bool {
+	for _, query := range w.Queries() {
+		if strings.EqualFold(query.Question[0].Name, dns.Fqdn(name)) {
+			return true
+		}
+	}
+	return false
+}
