@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
@@ -14,8 +13,11 @@ import (
 )
 
 const (
+	// maxComment is nft's limit; the kernel's is 255 bytes for a whole element. A
+	// longer host is left out, so its grants do not pass to the next guard.
+	maxComment = 128
 	// maxElementBytes bounds what one element adds to a transaction: its key three times, and a host.
-	maxElementBytes = 512
+	maxElementBytes = 320
 	// perMessage keeps a list of elements within the 64 KiB of a netlink attribute.
 	perMessage = 128
 	// ruleBytes bounds what the chains and their rules add to a transaction.
@@ -48,8 +50,6 @@ func familyOf(addr netip.Addr) family {
 }
 
 // grantSet holds "address . first port . last port", with the host as a comment.
-// The kernel drops a comment of more than 252 bytes, so the grants of a host
-// of the very longest kind do not pass to the next guard.
 func (f family) grantSet() *nftables.Set {
 	key := nftables.MustConcatSetType(f.addrType, nftables.TypeInetService, nftables.TypeInetService)
 	return &nftables.Set{Table: table, ID: uint32(f.nfproto), Name: "grants" + f.suffix, KeyType: key, HasTimeout: true}
@@ -116,7 +116,11 @@ func queueElements(c *conn, elements []element) error {
 				stale = append(stale, nftables.SetElement{Key: k})
 			}
 			if e.step != drop {
-				fresh = append(fresh, nftables.SetElement{Key: k, Timeout: e.timeout.Round(time.Millisecond), Comment: string(e.host)})
+				raw := nftables.SetElement{Key: k, Timeout: e.timeout}
+				if len(e.host) <= maxComment {
+					raw.Comment = string(e.host)
+				}
+				fresh = append(fresh, raw)
 			}
 		}
 		if len(stale)+len(fresh) == 0 {

@@ -153,7 +153,7 @@ func TestManyGrantsSurviveARestart(t *testing.T) {
 	newWorld(t, "")
 	f, gate := raise(t, allowAll)
 	const callers, each = 50, 200
-	longest := strings.Repeat(strings.Repeat("a", 63)+".", 3) + strings.Repeat("b", 54)
+	longest := strings.Repeat("a.", 60) + "bb" // with its number, the longest host that is kept
 	var group sync.WaitGroup
 	for caller := range callers {
 		group.Go(func() {
@@ -185,5 +185,18 @@ func TestManyGrantsSurviveARestart(t *testing.T) {
 		} else {
 			wantOpen(t, target)
 		}
+	}
+}
+
+func TestHostsOfEveryLength(t *testing.T) {
+	if !rig.InNamespace(t) {
+		return
+	}
+	newWorld(t, "")
+	_, gate := raise(t, allowAll)
+	for n := 1; n <= verdict.MaxHostLen; n++ {
+		addr := fmt.Sprintf("2606:2800::%x", n)
+		grantFor(t, gate, verdict.Host(strings.Repeat("a.", n)[:n-1]+"z"), addr, time.Hour)
+		wantOpen(t, "tcp ["+addr+"]:443")
 	}
 }
