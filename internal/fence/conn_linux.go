@@ -98,7 +98,7 @@ func explain(err error) error {
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) {
 		return fmt.Errorf("the fence needs the capability NET_ADMIN (%w): grant it with securityContext.capabilities.add "+
 			"in Kubernetes, cap_add in Docker Compose or AmbientCapabilities in systemd; "+
-			"in a container, a user other than root gets it only from a binary marked with setcap cap_net_admin+ep", err)
+			"in a container, a user other than root gets it only from a binary marked with setcap cap_net_admin=p, as the image's is", err)
 	}
 	return fmt.Errorf("the fence needs Linux 5.6 or later with nftables, NAT, conntrack zones and NFLOG, "+
 		"which sandboxes such as gVisor may lack (%w)", err)

@@ -20,6 +20,9 @@ type nftKernel struct {
 }
 
 func openKernel(observer Observer) (kernel, error) {
+	if err := raiseNetAdmin(); err != nil {
+		return nil, err
+	}
 	w, err := watch()
 	if err != nil {
 		return nil, explain(err)
