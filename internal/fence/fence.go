@@ -36,9 +36,6 @@ type Literal struct {
 	Ports       verdict.Ports
 }
 
-// Judge returns the ports that a policy gives host at addr, or nil for none.
-type Judge func(host verdict.Host, addr netip.Addr) verdict.Ports
-
 // Attempt is a connection that the fence rejected. The port of To is 0 for
 // protocols other than TCP and UDP.
 type Attempt struct {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -54,14 +53,13 @@ func (g *Gate) needed(ttl time.Duration, now time.Time) moment {
 	return moment(now.Sub(g.fence.epoch) + ttl + Grace)
 }
 
-// Grant opens ports at addrs, and returns once the kernel has them. Calls that
-// come while another is being written share the next write.
-func (g *Gate) Grant(host verdict.Host, addrs []netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) error {
+// Grant opens ports at addrs, and returns once the kernel has them. It keeps its
+// arguments. Calls that come while another is being written share the next write.
+func (g *Gate) Grant(basis *Basis, addrs []netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) error {
 	if len(addrs) == 0 {
 		return nil
 	}
-	r := &request{gate: g, host: verdict.Host(strings.Clone(string(host))), needed: g.needed(ttl, now)}
-	r.addrs, r.ports = slices.Clone(addrs), ports
+	r := &request{answer: answer{addrs: addrs, ports: ports}, gate: g, basis: basis, needed: g.needed(ttl, now)}
 	g.fence.queue.submit(r, g.fence.grantAll)
 	if r.err != nil {
 		g.fence.refusals.Add(1)
@@ -72,7 +70,7 @@ func (g *Gate) Grant(host verdict.Host, addrs []netip.Addr, ports verdict.Ports,
 type request struct {
 	answer
 	gate   *Gate
-	host   verdict.Host
+	basis  *Basis
 	needed moment
 	err    error
 }
@@ -83,7 +81,7 @@ func (f *Fence) grantAll(requests []*request) {
 	changes := changes{}
 	for _, r := range requests {
 		if r.err = f.admit(r); r.err == nil {
-			r.until, r.err = f.ledger.grant(r.host, r.addrs, r.ports, r.needed, r.needed+moment(r.gate.slack), changes)
+			r.until, r.err = f.ledger.grant(r.basis, r.addrs, r.ports, r.needed, r.needed+moment(r.gate.slack), changes)
 		}
 	}
 	f.grants.Store(int64(len(f.ledger.grants)))
@@ -94,23 +92,23 @@ func (f *Fence) grantAll(requests []*request) {
 		}
 		if r.err == nil {
 			granted := r.answer
-			f.answers.Store(r.host, &granted)
+			f.answers.Store(r.basis.Host, &granted)
 		}
 	}
 }
 
-// admit judges a request again. An answer made just before a reload or a list
-// edit would otherwise reopen what that change has taken back.
+// admit has the policy in force judge the requests of an earlier one. An answer
+// made just before a reload would otherwise reopen what the reload has taken back.
 func (f *Fence) admit(r *request) error {
 	if f.fault != nil {
 		return f.fault
 	}
-	gate := r.gate
-	if f.current != nil && f.current.serial > gate.serial {
-		gate = f.current
+	if f.current == nil || f.current.serial <= r.gate.serial {
+		return nil
 	}
+	ruling := f.current.judge.rule(r.basis)
 	for _, addr := range r.addrs {
-		if !gate.judge(r.host, addr).Covers(r.ports) {
+		if !ruling.portsAt(addr).Covers(r.ports) {
 			return errOutdated
 		}
 	}

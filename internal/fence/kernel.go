@@ -4,8 +4,6 @@ import (
 	"errors"
 	"net/netip"
 	"time"
-
-	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 // ErrHeld says that a running guard is in charge of the namespace's fence.
@@ -49,7 +47,7 @@ type redirect struct {
 // element is an opening as the table holds it.
 type element struct {
 	opening
-	host    verdict.Host // lets the next guard judge the grant again
+	basis   *Basis // lets the next guard judge the grant again
 	timeout time.Duration
 	step    step
 }

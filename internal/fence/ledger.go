@@ -33,6 +33,7 @@ type grantKey struct {
 }
 
 type grant struct {
+	basis *Basis
 	ports verdict.Ports
 	until moment
 }
@@ -45,7 +46,7 @@ type opening struct {
 
 // lease is the longest of the grants that need an opening.
 type lease struct {
-	host  verdict.Host
+	basis *Basis
 	until moment
 }
 
@@ -59,16 +60,16 @@ func newLedger() ledger { return ledger{map[grantKey]grant{}, map[opening]lease{
 
 // grant makes ports open at addrs until needed at least, and returns when the
 // first of those grants ends. The ones that it has to make or extend last until until.
-func (l *ledger) grant(host verdict.Host, addrs []netip.Addr, ports verdict.Ports, needed, until moment, c changes) (moment, error) {
-	if !l.hasRoom(host, addrs, ports) {
+func (l *ledger) grant(basis *Basis, addrs []netip.Addr, ports verdict.Ports, needed, until moment, c changes) (moment, error) {
+	if !l.hasRoom(basis.Host, addrs, ports) {
 		return 0, ErrFull
 	}
 	soonest := until
 	for _, addr := range addrs {
-		key := grantKey{host, addr}
+		key := grantKey{basis.Host, addr}
 		g, ok := l.grants[key]
 		if !ok || g.until < needed || !g.ports.Covers(ports) {
-			g = grant{g.ports.Union(ports), max(g.until, until)}
+			g = grant{basis, g.ports.Union(ports), max(g.until, until)}
 			l.enter(key, g, c)
 		}
 		soonest = min(soonest, g.until)
@@ -101,7 +102,7 @@ func (l *ledger) enter(key grantKey, g grant, c changes) {
 		if known && old.until >= g.until {
 			continue
 		}
-		l.openings[o] = lease{key.host, g.until}
+		l.openings[o] = lease{g.basis, g.until}
 		if c != nil {
 			c.open(o, l.openings[o], known)
 		}
@@ -110,21 +111,28 @@ func (l *ledger) enter(key grantKey, g grant, c changes) {
 
 // inherit records an element of an earlier guard's table as a grant. A review must follow.
 func (l *ledger) inherit(e element, now moment) {
-	key := grantKey{e.host, e.addr}
+	key := grantKey{e.basis.Host, e.addr}
 	g := l.grants[key]
 	ports := verdict.Ports{{First: max(e.ports.First, 1), Last: e.ports.Last}}
-	l.grants[key] = grant{g.ports.Union(ports), max(g.until, now+moment(e.timeout))}
+	l.grants[key] = grant{e.basis, g.ports.Union(ports), max(g.until, now+moment(e.timeout))}
 }
 
 // review cuts every grant down to what judge gives, and works out the openings anew.
 func (l *ledger) review(judge Judge, now moment) changes {
 	old := *l
 	*l = newLedger()
+	rulings := map[*Basis]ruling{} // an answer is judged once, however many addresses it has
 	for key, g := range old.grants {
 		if g.until <= now {
 			continue
 		}
-		if ports := judge(key.host, key.addr); !ports.Covers(g.ports) {
+		r, judged := rulings[g.basis]
+		if !judged {
+			if r = judge.rule(g.basis); len(g.basis.Addrs) > 1 {
+				rulings[g.basis] = r
+			}
+		}
+		if ports := r.portsAt(key.addr); !ports.Covers(g.ports) {
 			g.ports = ports
 		}
 		if len(g.ports) > 0 {
@@ -189,5 +197,5 @@ func (c changes) elements(now moment) []element {
 
 func (c change) element(o opening, now moment) element {
 	// The kernel counts in milliseconds, and takes a timeout of 0 to mean for ever.
-	return element{o, c.host, max(time.Duration(c.until-now), time.Millisecond), c.step}
+	return element{o, c.basis, max(time.Duration(c.until-now), time.Millisecond), c.step}
 }

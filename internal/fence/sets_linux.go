@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	// maxComment is nft's limit; the kernel's is 255 bytes for a whole element. A
-	// longer host is left out, so its grants do not pass to the next guard.
-	maxComment = 128
-	// maxElementBytes bounds what one element adds to a transaction: its key three times, and a host.
-	maxElementBytes = 320
+	// maxComment is what the kernel's 255 bytes for an element leave room for. A
+	// longer note is left out, so its grant does not pass to the next guard.
+	maxComment = 180
+	// maxElementBytes bounds what one element adds to a transaction: its key three times, and a comment.
+	maxElementBytes = 384
 	// perMessage keeps a list of elements within the 64 KiB of a netlink attribute.
 	perMessage = 128
 	// ruleBytes bounds what the chains and their rules add to a transaction.
@@ -49,7 +49,7 @@ func familyOf(addr netip.Addr) family {
 	return ipv6
 }
 
-// grantSet holds "address . first port . last port", with the host as a comment.
+// grantSet holds "address . first port . last port", with the note of its Basis as a comment.
 func (f family) grantSet() *nftables.Set {
 	key := nftables.MustConcatSetType(f.addrType, nftables.TypeInetService, nftables.TypeInetService)
 	return &nftables.Set{Table: table, ID: uint32(f.nfproto), Name: "grants" + f.suffix, KeyType: key, HasTimeout: true}
@@ -93,12 +93,13 @@ func (l layout) bytes() int {
 // decode reads an element of grantSet, and reports whether a guard could have written it.
 func (f family) decode(raw nftables.SetElement) (element, bool) {
 	size := int(f.addrType.Bytes)
-	if len(raw.Key) != size+2*portField || raw.Expires <= 0 || !verdict.IsHost(raw.Comment) {
+	if len(raw.Key) != size+2*portField || raw.Expires <= 0 {
 		return element{}, false
 	}
 	addr, _ := netip.AddrFromSlice(raw.Key[:size])
 	ports := verdict.PortRange{First: binary.BigEndian.Uint16(raw.Key[size:]), Last: binary.BigEndian.Uint16(raw.Key[size+portField:])}
-	return element{opening: opening{addr, ports}, host: verdict.Host(raw.Comment), timeout: raw.Expires}, max(ports.First, 1) <= ports.Last
+	basis, ok := parseNote(raw.Comment, addr)
+	return element{opening: opening{addr, ports}, basis: basis, timeout: raw.Expires}, ok && max(ports.First, 1) <= ports.Last
 }
 
 // queueElements adds the elements' steps to c's transaction. Adding an element
@@ -117,8 +118,8 @@ func queueElements(c *conn, elements []element) error {
 			}
 			if e.step != drop {
 				raw := nftables.SetElement{Key: k, Timeout: e.timeout}
-				if len(e.host) <= maxComment {
-					raw.Comment = string(e.host)
+				if note := e.basis.note(); len(note) <= maxComment {
+					raw.Comment = note
 				}
 				fresh = append(fresh, raw)
 			}

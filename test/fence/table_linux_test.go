@@ -30,7 +30,12 @@ var (
 	https     = verdict.Ports{{First: 443, Last: 443}}
 )
 
-func allowAll(verdict.Host, netip.Addr) verdict.Ports { return everyPort }
+func allowAll(b *fence.Basis) ([]netip.Addr, verdict.Ports) { return b.Addrs, everyPort }
+
+func give(gate *fence.Gate, host verdict.Host, addr netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) error {
+	addrs := []netip.Addr{addr}
+	return gate.Grant(&fence.Basis{Host: host, Addrs: addrs}, addrs, ports, ttl, now)
+}
 
 func raise(tb testing.TB, judge fence.Judge) (*fence.Fence, *fence.Gate) {
 	tb.Helper()
@@ -49,7 +54,7 @@ func raise(tb testing.TB, judge fence.Judge) (*fence.Fence, *fence.Gate) {
 // grantFor makes a grant as if so long ago that about left of it remains.
 func grantFor(tb testing.TB, gate *fence.Gate, host verdict.Host, addr string, left time.Duration) {
 	tb.Helper()
-	if err := gate.Grant(host, []netip.Addr{netip.MustParseAddr(addr)}, https, left, time.Now().Add(-fence.Grace)); err != nil {
+	if err := give(gate, host, netip.MustParseAddr(addr), https, left, time.Now().Add(-fence.Grace)); err != nil {
 		tb.Fatal(err)
 	}
 }
@@ -95,7 +100,7 @@ func TestOverlappingPortRanges(t *testing.T) {
 	}
 	newWorld(t, "")
 	policy := map[verdict.Host]verdict.Ports{}
-	f, gate := raise(t, func(host verdict.Host, _ netip.Addr) verdict.Ports { return policy[host] })
+	f, gate := raise(t, func(b *fence.Basis) ([]netip.Addr, verdict.Ports) { return b.Addrs, policy[b.Host] })
 
 	port := rapid.Uint16Min(1)
 	ports := rapid.OneOf(rapid.Just(everyPort), rapid.Custom(func(t *rapid.T) verdict.Ports {
@@ -109,7 +114,7 @@ func TestOverlappingPortRanges(t *testing.T) {
 		for i, p := range rapid.SliceOfN(ports, 3, 3).Example(seed) {
 			host := verdict.Host(fmt.Sprintf("h%d.test", i))
 			hosts, policy[host] = append(hosts, host), p
-			if err := gate.Grant(host, []netip.Addr{addr}, p, time.Duration(seed*i%5)*time.Minute, time.Now()); err != nil {
+			if err := give(gate, host, addr, p, time.Duration(seed*i%5)*time.Minute, time.Now()); err != nil {
 				t.Fatal(err)
 			}
 			for _, r := range p {
@@ -153,13 +158,13 @@ func TestManyGrantsSurviveARestart(t *testing.T) {
 	newWorld(t, "")
 	f, gate := raise(t, allowAll)
 	const callers, each = 50, 200
-	longest := strings.Repeat("a.", 60) + "bb" // with its number, the longest host that is kept
+	longest := strings.Repeat("a.", 86) + "bb" // with its number, the longest host that is kept
 	var group sync.WaitGroup
 	for caller := range callers {
 		group.Go(func() {
 			for n := caller * each; n < (caller+1)*each; n++ {
 				host := verdict.Host(fmt.Sprintf("%s.%05d", longest, n))
-				if err := gate.Grant(host, []netip.Addr{nthAddr(n)}, https, time.Minute, time.Now()); err != nil {
+				if err := give(gate, host, nthAddr(n), https, time.Minute, time.Now()); err != nil {
 					t.Error(err)
 				} else if n%50 == 0 {
 					wantOpen(t, "tcp "+nthAddr(n).String()+":443")
@@ -170,11 +175,11 @@ func TestManyGrantsSurviveARestart(t *testing.T) {
 	group.Wait()
 	f.Close()
 
-	f, _ = raise(t, func(host verdict.Host, _ netip.Addr) verdict.Ports {
-		if !strings.HasPrefix(string(host), longest) || strings.HasSuffix(string(host), "7") {
-			return nil
+	f, _ = raise(t, func(b *fence.Basis) ([]netip.Addr, verdict.Ports) {
+		if !strings.HasPrefix(string(b.Host), longest) || strings.HasSuffix(string(b.Host), "7") {
+			return nil, nil
 		}
-		return https
+		return b.Addrs, https
 	})
 	if got, want := f.Stats().Grants, callers*each*9/10; got != want {
 		t.Errorf("%d grants were kept, want %d", got, want)
