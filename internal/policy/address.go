@@ -96,3 +96,10 @@ func (l *Literal) opens(f *forms) bool {
 	}
 	return true
 }
+
+// CanOpen reports whether an allow_literal line for just this address would open it.
+func (p *Profile) CanOpen(addr netip.Addr) bool {
+	forms := unwrap(addr.Unmap(), p.nat64)
+	line := Literal{Prefix: netip.PrefixFrom(forms.addrs[0], forms.addrs[0].BitLen())}
+	return line.opens(&forms) && !p.deniesRange(&forms, new(verdict.Rule))
+}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -65,8 +66,10 @@ func (f ListFile) Read(r io.Reader, lines int) (*List, error) {
 	for scanner.Scan() {
 		number++
 		var err error
+		// No set keeps a line's memory, and a copy of each would double the peak.
+		line := unsafe.String(unsafe.SliceData(scanner.Bytes()), len(scanner.Bytes()))
 		// Files joined with cat carry their byte order marks along.
-		line := strings.TrimSpace(strings.TrimPrefix(scanner.Text(), "\ufeff"))
+		line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
 		if strings.IndexByte(line, '\r') >= 0 {
 			err = errors.New("lines end in a bare carriage return: save the file with LF or CRLF")
 		} else if line != "" && line[0] != '#' {

@@ -61,6 +61,9 @@ func parseName(s string) (Pattern, error) {
 		p.Host = host
 		return p, nil
 	}
+	if _, notPorts := verdict.ParsePorts(s); notPorts == nil && s != "*" {
+		return p, fmt.Errorf("%q is not a name: ports follow their name with no space, as in example.com:%s", s, s)
+	}
 	bare := strings.TrimLeft(name, "*.")
 	if _, notCIDR := ParseCIDR(strings.Trim(s, "[]")); notCIDR == nil || err == nil {
 		return p, fmt.Errorf("%q %w: addresses go in allow_literal and deny_cidr", s, errAddress)

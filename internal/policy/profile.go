@@ -152,3 +152,6 @@ func (p *Profile) Rules() (rules []verdict.Rule) {
 	}
 	return rules
 }
+
+// Ports returns the ports of a rule that names none.
+func (p *Profile) Ports() verdict.Ports { return p.ports }

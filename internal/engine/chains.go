@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/policy"
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// maxLinks bounds chains. A link is needed only for the moment in which
+// nslookup follows an answer up, and each answer puts its own links back.
+const maxLinks = 1 << 16
+
+// chains remembers which allowed host led each profile to a CNAME target.
+type chains struct {
+	mu    sync.RWMutex
+	links map[link]source
+}
+
+type link struct {
+	profile policy.ProfileID
+	target  string
+}
+
+type source struct {
+	host    string
+	expires time.Time
+	edition uint64 // of the policy that allowed host
+}
+
+func (c *chains) find(l link) source {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.links[l]
+}
+
+// note records the CNAME targets of an allowed answer.
+func (c *chains) note(profile policy.ProfileID, edition uint64, held *pin.Held) {
+	v4, v6 := held.Families[pin.IPv4].Chain, held.Families[pin.IPv6].Chain
+	if slices.Equal(v4, v6) {
+		v6 = nil
+	}
+	for _, chain := range [...][]string{v4, v6} {
+		for _, target := range chain {
+			// Of several hosts that lead to one target, keep the one held longest.
+			l := link{profile, target}
+			if old := c.find(l); old.edition != edition || old.expires.Before(held.Expires) {
+				c.put(l, source{held.Host, held.Expires, edition})
+			}
+		}
+	}
+}
+
+func (c *chains) put(l link, s source) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.links == nil {
+		c.links = map[link]source{}
+	}
+	if len(c.links) >= maxLinks {
+		for random := range c.links {
+			delete(c.links, random)
+			break
+		}
+	}
+	c.links[l] = s
+}
+
+// answerFromChain turns the denial of a name that no rule allows into an answer,
+// if the name is a CNAME target of a host that this profile was given and may
+// still have. Upstream hears nothing, and the fence opens no further.
+func (e *Engine) answerFromChain(q *Question, f *facts, profile *policy.Profile, v *Verdict) {
+	if v.Kind == ForVerdict || v.Reason == verdict.DomainDenied {
+		return
+	}
+	from := e.chains.find(link{q.Profile, v.Host})
+	if from.host == "" {
+		return
+	}
+	held := e.Store.Current(from.host, f.now)
+	if held == nil || !slices.Contains(held.Families[pin.IPv4].Chain, v.Host) && !slices.Contains(held.Families[pin.IPv6].Chain, v.Host) {
+		return
+	}
+	reason, rule := v.Reason, v.Rule
+	if rejudge(profile, held, v); v.Denied() || len(v.clean) == 0 {
+		v.Held, v.Resolved = nil, nil
+		v.deny(reason, rule)
+		return
+	}
+	if v.Kind == ForAddress {
+		e.serve(q.family(), f.now, v)
+		at := slices.Index(v.Chain, v.Host)
+		if v.Chain = v.Chain[at+1:]; at < 0 {
+			v.Chain, v.Addrs = nil, nil
+		}
+	}
+}
+
+// rejudge judges records that were given out before, as if their host were asked again.
+func rejudge(profile *policy.Profile, held *pin.Held, v *Verdict) {
+	profile.JudgeName(verdict.Host(held.Host), 0, &v.ruling)
+	if v.adopt(); !v.Denied() {
+		v.Held = held
+		screen(profile, v)
+	}
+}

@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/policy"
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// judgeTarget reads the target of a verdict query, and reports whether it is a
+// host that is still to be judged. A bare address it judges itself.
+func judgeTarget(profile *policy.Profile, v *Verdict) (isHost bool) {
+	target, err := verdict.ParseTarget(v.Host)
+	if err != nil {
+		v.deny(verdict.DomainNotAllowed, verdict.Rule{})
+		return false
+	}
+	if v.Host, v.Port = target.Name(), target.Port; !target.Addr.IsValid() {
+		return true
+	}
+	profile.JudgeLiteral(target.Addr, target.Port, &v.ruling)
+	if v.adopt(); !v.Denied() {
+		v.clean = append(v.clean[:0], target.Addr)
+		v.Addrs = v.clean
+	}
+	return false
+}
+
+// screen judges the CNAME chains and every address of v.Held, and leaves the
+// host's own addresses that passed in v.clean.
+func screen(profile *policy.Profile, v *Verdict) {
+	held := v.Held
+	v.Resolved = held.Seen
+	for i := range held.Families {
+		for _, name := range held.Families[i].Chain {
+			if deniesAlias(profile, name, v) {
+				return
+			} else if !verdict.IsHost(name) {
+				v.deny(verdict.DomainNotAllowed, verdict.Rule{})
+				return
+			}
+		}
+	}
+	var s, denied policy.Screening
+	v.clean = v.clean[:0]
+	for i, addr := range held.Seen {
+		switch profile.Screen(verdict.Host(held.Host), addr, &s); {
+		case s.Reason != "" && denied.Reason == "":
+			denied = s
+		case s.Reason == "" && i < held.Served():
+			v.clean = append(v.clean, addr)
+			if s.Range != nil {
+				v.Rule = s.Rule // Of the rules that allow the name, allow_private is the one to show.
+			}
+		}
+	}
+	switch {
+	case denied.Reason == "":
+	case profile.Action == policy.Strip && len(v.clean) > 0:
+		v.strip(&denied)
+	default:
+		v.deny(denied.Reason, denied.Rule)
+	}
+}
+
+func deniesAlias(profile *policy.Profile, name string, v *Verdict) bool {
+	var rule verdict.Rule
+	if !profile.Denies(verdict.Host(name), &rule) {
+		return false
+	}
+	v.deny(verdict.DomainDenied, rule)
+	return true
+}
+
+// serve picks what the asker of one family is told about a host that passed screening.
+func (e *Engine) serve(want pin.Family, now time.Time, v *Verdict) {
+	held := v.Held
+	v4, v6 := held.Families[pin.IPv4].Status, held.Families[pin.IPv6].Status
+	switch {
+	case len(v.clean) == 0 && (v4 == pin.NoSuchName || v6 == pin.NoSuchName):
+		v.deny(verdict.NoSuchHost, v.Rule)
+		return
+	case len(v.clean) == 0:
+		v.deny(failure(min(v4, v6)), v.Rule)
+		return
+	case want != pin.Either && held.Families[want].Status.IsFailure():
+		v.deny(failure(held.Families[want].Status), v.Rule)
+		return
+	}
+	v.TTL = max(v.TTL, held.Expires.Sub(now).Round(time.Second))
+	firstV6 := 0
+	for firstV6 < len(v.clean) && v.clean[firstV6].Is4() {
+		firstV6++
+	}
+	switch want {
+	case pin.IPv4:
+		v.Addrs = v.clean[:firstV6]
+	case pin.IPv6:
+		v.Addrs = v.clean[firstV6:]
+	default:
+		v.Addrs = v.clean
+		return
+	}
+	if len(v.Addrs) > 0 {
+		v.Chain = held.Families[want].Chain
+	}
+}
+
+// failure returns the reason for a query that brought no address.
+func failure(s pin.Status) verdict.Reason {
+	switch s {
+	case pin.Answered:
+		return verdict.EmptyAnswer
+	case pin.NoSuchName:
+		return verdict.NoSuchHost
+	case pin.TimedOut:
+		return verdict.UpstreamTimeout
+	default:
+		return verdict.UpstreamError
+	}
+}

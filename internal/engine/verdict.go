@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/policy"
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// Asker is who a question comes from.
+type Asker struct {
+	Addr    netip.Addr
+	Agent   string
+	Profile policy.ProfileID
+}
+
+// Question is one query.
+type Question struct {
+	Asker
+	// Name is in lower case and without the final dot, with odd bytes escaped as in a zone file.
+	Name        string
+	Type, Class uint16
+	Notify      bool // the opcode is not QUERY
+}
+
+// Kind is what a question asks for.
+type Kind uint8
+
+// The kinds of question.
+const (
+	Blocked    Kind = iota
+	ForAddress      // A or AAAA
+	ForVerdict      // CH TXT
+	ForRecords      // any other type
+)
+
+// Kind returns what the question asks for.
+func (q *Question) Kind() Kind {
+	switch {
+	case q.Notify:
+		return Blocked
+	case q.Class == dns.ClassCHAOS && q.Type == dns.TypeTXT:
+		return ForVerdict
+	case q.Class != dns.ClassINET:
+		return Blocked
+	case q.Type == dns.TypeA || q.Type == dns.TypeAAAA:
+		return ForAddress
+	case q.Type == dns.TypeNone || q.Type == dns.TypeOPT || q.Type >= dns.TypeNXNAME && q.Type <= dns.TypeANY:
+		return Blocked // the meta types of RFC 6895, with ANY, AXFR and IXFR
+	default:
+		return ForRecords
+	}
+}
+
+func (q *Question) family() pin.Family {
+	switch q.Type {
+	case dns.TypeA:
+		return pin.IPv4
+	case dns.TypeAAAA:
+		return pin.IPv6
+	default:
+		return pin.Either
+	}
+}
+
+func (q *Question) typeName() string {
+	switch kind := q.Kind(); {
+	case kind == ForVerdict:
+		return verdict.VerdictQtype
+	case q.Type == dns.TypeA: // spares the map look-up for the usual type
+		return "A"
+	default:
+		return dns.Type(q.Type).String()
+	}
+}
+
+// Verdict is the one result that replies, explain, audit lines and metrics all
+// render. Its zero value denies. Deciding into a used Verdict reuses its memory.
+type Verdict struct {
+	verdict.Decision
+	Kind Kind
+	// Withheld is the reason for which addresses or records were left out, if any were.
+	Withheld verdict.Reason
+
+	// What the asker is told, unless the verdict denies.
+	Chain   []string
+	Addrs   []netip.Addr // of the family asked; of both for a verdict query
+	Records []dns.RR
+	Ports   verdict.Ports
+	TTL     time.Duration // for a denial, how long it may be remembered
+
+	// Held is the records that were judged, if it came to that.
+	Held *pin.Held
+
+	ruling policy.Ruling
+	clean  []netip.Addr // the addresses of both families that passed
+}
+
+// Denied reports whether the asker is told nothing but the reason.
+func (v *Verdict) Denied() bool { return v.Outcome == verdict.Deny }
+
+func (v *Verdict) reset(q *Question, ttl time.Duration) {
+	v.Decision = verdict.Decision{Host: q.Name, Qtype: q.typeName(), Client: q.Addr, Agent: q.Agent}
+	v.Kind, v.TTL, v.Held = q.Kind(), ttl, nil
+	v.deny("", verdict.Rule{})
+}
+
+func (v *Verdict) deny(reason verdict.Reason, rule verdict.Rule) need {
+	v.Outcome, v.Reason, v.Rule = verdict.Deny, reason, rule
+	v.Withheld, v.Chain, v.Addrs, v.Records, v.Ports = "", nil, nil, nil, nil
+	return nothing
+}
+
+// adopt takes over what the rules said of the name.
+func (v *Verdict) adopt() {
+	v.Outcome, v.Reason, v.Rule = v.ruling.Outcome, v.ruling.Reason, v.ruling.Rule
+	if !v.Denied() {
+		v.Ports = v.ruling.Ports
+	}
+}
+
+// strip notes that something was left out. A would_deny stays one, since that is what a roll-out looks for.
+func (v *Verdict) strip(s *policy.Screening) {
+	if v.Withheld = s.Reason; v.Outcome == verdict.Allow {
+		v.Outcome, v.Reason, v.Rule = verdict.Strip, s.Reason, s.Rule
+	}
+}

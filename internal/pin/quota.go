@@ -1,0 +1,49 @@
+package pin
+
+import (
+	"net/netip"
+	"sync"
+)
+
+// Quota shares a number of slots among clients. A client gets one only while it
+// has fewer than are free, so it never has more than half of what the others
+// leave, and a client with none gets one for as long as any is free.
+type Quota struct {
+	mu    sync.Mutex
+	free  int
+	taken map[netip.Addr]int
+}
+
+// NewQuota returns a Quota of so many slots.
+func NewQuota(slots int) *Quota { return &Quota{free: slots, taken: map[netip.Addr]int{}} }
+
+// Take takes a slot for client, if it may have one.
+func (q *Quota) Take(client netip.Addr) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.taken[client] >= q.free {
+		return false
+	}
+	q.taken[client]++
+	q.free--
+	return true
+}
+
+// Return gives back a slot that Take gave.
+func (q *Quota) Return(client netip.Addr) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.free++
+	if n := q.taken[client]; n > 1 {
+		q.taken[client] = n - 1
+	} else {
+		delete(q.taken, client)
+	}
+}
+
+// peek returns how many slots are free, and whether client could take one.
+func (q *Quota) peek(client netip.Addr) (free int, ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.free, q.taken[client] < q.free
+}
