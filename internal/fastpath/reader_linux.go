@@ -1,0 +1,144 @@
+package fastpath
+
+import (
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
+
+	"github.com/dnsguard/dnsguard/internal/workers"
+)
+
+const (
+	batchSize = 64
+	// queryRoom is what CoreDNS's own socket reads of a packet, so that both cut a long one alike.
+	queryRoom = dns.MinMsgSize
+	replyRoom = 1232
+	// maxBusy bounds the packets that wait. The Handler's own limits, which are fair, bite well before it.
+	maxBusy = 16384
+)
+
+// reader is the loop of one socket, with all the memory that it needs.
+type reader struct {
+	listener *Listener
+	socket   *socket
+	binding  *Binding
+	answerer Answerer
+	packet   Packet
+
+	in, out         [batchSize]message
+	inVecs, outVecs [batchSize]unix.Iovec
+	routes          [batchSize]route
+	queries         [batchSize][queryRoom]byte
+	replies         [batchSize][replyRoom]byte
+}
+
+func newReader(l *Listener, s *socket) *reader {
+	r := &reader{listener: l, socket: s}
+	for i := range r.in {
+		r.in[i].carry(&r.inVecs[i], r.queries[i][:])
+		r.routes[i].receiveInto(&r.in[i].header, s.wildcard)
+	}
+	return r
+}
+
+// run serves until the socket is closed.
+func (r *reader) run() {
+	// Returning now and then lets Read notice a Close under a flood that never pauses.
+	const batchesPerRead = 64
+	drain := func(fd uintptr) (again bool) {
+		for range batchesPerRead {
+			n, errno := transfer(unix.SYS_RECVMMSG, fd, r.in[:])
+			if errno == unix.EAGAIN {
+				return false
+			} else if errno == 0 {
+				r.serve(fd, n)
+			}
+		}
+		return true
+	}
+	for {
+		if r.socket.raw.Read(drain) != nil {
+			return
+		}
+	}
+}
+
+func (r *reader) serve(fd uintptr, n int) {
+	b := r.listener.acquire()
+	if b != r.binding {
+		r.binding, r.answerer = b, b.handler.NewAnswerer()
+	}
+	p, replies, handedOn := &r.packet, 0, false
+	p.Time = time.Now()
+	for i := range n {
+		route := &r.routes[i]
+		route.received(&r.in[i].header)
+		p.Query, p.Client, p.Reply = r.queries[i][:r.in[i].size], route.client(), r.replies[i][:0]
+		switch r.answerer.Answer(p, false) {
+		case Send:
+			route.address(&r.out[replies].header)
+			r.out[replies].carry(&r.outVecs[replies], p.Reply)
+			replies++
+		case Wait:
+			r.wait(route, p)
+			handedOn = true
+		case Pass:
+			r.listener.passed.push(r.socket, route, p.Query)
+			handedOn = true
+		}
+	}
+	sendAll(fd, r.out[:replies])
+	b.release()
+	for i := range n {
+		r.routes[i].receiveInto(&r.in[i].header, r.socket.wildcard)
+	}
+	if handedOn {
+		runtime.Gosched() // On one core, they would otherwise stand still until this loop is preempted.
+	}
+}
+
+// waiter carries one packet through a wait.
+type waiter struct {
+	parcel
+	listener *Listener
+	binding  *Binding
+	answerer Answerer
+	packet   Packet
+	run      func() // serve, bound once
+	query    [queryRoom]byte
+	reply    [dns.MinMsgSize]byte
+}
+
+var waiters sync.Pool
+
+func (r *reader) wait(route *route, p *Packet) {
+	if r.binding.busy.Add(1) > maxBusy {
+		r.binding.release()
+		return
+	}
+	w, _ := waiters.Get().(*waiter)
+	if w == nil {
+		w = new(waiter)
+		w.run = w.serve
+	}
+	if w.binding != r.binding {
+		w.binding, w.answerer = r.binding, r.binding.handler.NewAnswerer()
+	}
+	w.listener, w.socket, w.route = r.listener, r.socket, *route
+	w.packet = Packet{append(w.query[:0], p.Query...), p.Client, p.Time, w.reply[:0]}
+	workers.Go(w.run)
+}
+
+func (w *waiter) serve() {
+	switch w.answerer.Answer(&w.packet, true) {
+	case Send:
+		_ = w.send(w.packet.Reply) // The socket is closed: the asker will try again.
+	case Pass:
+		w.listener.passed.push(w.socket, &w.route, w.packet.Query)
+	}
+	w.binding.release()
+	waiters.Put(w)
+}
