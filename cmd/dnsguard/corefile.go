@@ -1,0 +1,77 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	golog "log"
+	"os"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/dnsguard/dnsguard/plugin/guard"
+)
+
+const (
+	serverType = "dns"
+	// maxCorefile is far above any policy that is written by hand. Long lists go in list files.
+	maxCorefile = 16 << 20
+)
+
+// bareCorefile is in force when there is no Corefile. CoreDNS's own default would serve every interface.
+const bareCorefile = `.:%s {
+    bind 127.0.0.1
+    guard
+    forward . /etc/resolv.conf
+}
+`
+
+// readCorefile reads the Corefile at path, or standard input for "stdin" as CoreDNS does.
+func readCorefile(path string) (caddy.Input, error) {
+	file := os.Stdin
+	if path != "stdin" {
+		var err error
+		if file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer file.Close()
+	}
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxCorefile+1))
+	if err != nil {
+		return nil, err
+	} else if len(text) > maxCorefile {
+		return nil, fmt.Errorf("%s is larger than %d MiB: move its names to allow_file and deny_file lists", path, maxCorefile>>20)
+	}
+	// CoreDNS would put its default in the place of an empty file. Other faults it reports itself.
+	if blocks, err := caddyfile.Parse(path, bytes.NewReader(text), nil); err == nil && len(blocks) == 0 {
+		return nil, fmt.Errorf("%s has no server block: start from corefile.example", path)
+	}
+	return caddy.CaddyfileInput{Contents: text, Filepath: path, ServerTypeName: serverType}, nil
+}
+
+// corefileLoader returns what reads the Corefile, at the start and at each
+// reload. Which one it is does not change, so a file that goes missing never opens a bare guard.
+func corefileLoader(path, barePort string) caddy.LoaderFunc {
+	if _, err := os.Lstat(caddy.DefaultConfigFile); path == "" && errors.Is(err, fs.ErrNotExist) {
+		bare := caddy.CaddyfileInput{Contents: fmt.Appendf(nil, bareCorefile, barePort), Filepath: "(built in)", ServerTypeName: serverType}
+		return func(string) (caddy.Input, error) { return bare, nil }
+	} else if path == "" {
+		path = caddy.DefaultConfigFile
+	}
+	return func(string) (caddy.Input, error) { return readCorefile(path) }
+}
+
+// inspect loads the Corefile at path for a subcommand.
+func inspect(path string) (*guard.Inspection, error) {
+	corefile, err := readCorefile(path)
+	if err != nil {
+		return nil, err
+	}
+	golog.SetFlags(0)
+	return guard.Inspect(corefile)
+}

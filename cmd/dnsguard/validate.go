@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+
+	"github.com/coredns/caddy"
+)
+
+const validateUsage = `Usage: dnsguard validate -conf FILE
+
+Loads a Corefile and its lists as a start would, but binds nothing. It names dead
+rules, and wildcards under which anyone can get a name. Exit 0: it would load,
+perhaps with warnings. Exit 1: it would not.
+`
+
+// maxWarnings keeps a generated list from burying the terminal.
+const maxWarnings = 1000
+
+func validate(args []string) int {
+	flags := flag.NewFlagSet("validate", flag.ContinueOnError)
+	conf := flags.String("conf", caddy.DefaultConfigFile, "the Corefile to check")
+	operands, code, ok := parseFlags(flags, validateUsage, args)
+	if !ok {
+		return code
+	} else if len(operands) > 0 {
+		return fail(exitUsage, errors.New("name the Corefile with -conf: dnsguard validate -conf "+operands[0]))
+	}
+	inspection, err := inspect(*conf)
+	if err != nil {
+		return fail(1, err)
+	}
+	rules, warnings := 0, 0
+	for _, p := range inspection.Policies() {
+		rules += p.Len()
+		for _, w := range p.Lint() {
+			if warnings++; warnings <= maxWarnings {
+				fmt.Printf("%s: warning: %s\n", w.At, w.Text)
+			}
+		}
+	}
+	fmt.Printf("%s is valid: %s, %s\n", *conf, counted(rules, "rule"), counted(warnings, "warning"))
+	return 0
+}
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -1,0 +1,160 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/coredns/caddy"
+
+	"github.com/dnsguard/dnsguard/internal/audit"
+	"github.com/dnsguard/dnsguard/internal/lists"
+)
+
+// deployment is the guards of one CoreDNS instance. Its life is prepare, start,
+// commit and stop. A reload starts the next one beside it: if all of that
+// instance comes up, this one stops and the next commits; if not, the next stops.
+type deployment struct {
+	controller caddy.Controller
+	guards     []*Guard
+	lists      *lists.Lists
+	before     *deployment // the one that a reload replaces, until commit
+	listeners  []*listener
+	ports      map[netip.AddrPort]*port
+
+	// The process's mutex guards these.
+	after   *deployment // the one that a reload has started
+	cancel  context.CancelFunc
+	stopped bool
+}
+
+type deploymentKey struct{}
+
+// deploymentOf returns the deployment of the instance that c is setting up.
+func deploymentOf(c *caddy.Controller) *deployment {
+	if d, ok := c.Get(deploymentKey{}).(*deployment); ok {
+		return d
+	}
+	d := &deployment{controller: *c, lists: lists.New(), ports: map[netip.AddrPort]*port{}}
+	c.Set(deploymentKey{}, d)
+	if !inspected(c, d) {
+		process.adopt(c, d)
+	}
+	return d
+}
+
+// prepare checks the guards against the whole Corefile, once all its plugins are chained. It opens nothing.
+func (d *deployment) prepare() (err error) {
+	for _, g := range d.guards {
+		if err := g.checkOrder(); err != nil {
+			return err
+		}
+		if g.identity, err = newIdentity(g.conf, g.block); err != nil {
+			return err
+		}
+		g.dns64 = g.block.Handler("dns64") != nil
+	}
+	if d.listeners, err = listeners(d.controller, d.guards); err != nil {
+		return err
+	}
+	for _, l := range d.listeners {
+		if err := l.check(); err != nil {
+			return err
+		}
+	}
+	for _, g := range d.guards {
+		g.direct = g.block.Handler("prometheus") == nil &&
+			!slices.ContainsFunc(d.listeners, func(l *listener) bool {
+				return slices.ContainsFunc(l.zones, func(z zone) bool { return z.guard == g }) && (len(l.zones) > 1 || l.obstacle() != "")
+			})
+	}
+	return nil
+}
+
+// start opens all that the guards need to answer. Whatever it does, stop can undo.
+func (d *deployment) start() (err error) {
+	if err := d.prepare(); err != nil {
+		return err
+	}
+	if err := d.openPorts(); err != nil {
+		return err
+	}
+	for _, g := range d.guards {
+		if g.audit, err = audit.Open(g.conf.audit); err != nil {
+			return errorAt(cmp.Or(g.conf.lines["audit"], g.conf.at), "%w", err)
+		}
+		g.counters = newCounters(g.engine.Policy())
+	}
+	return nil
+}
+
+// commit makes the deployment the one in force, now that its instance is known to be good.
+func (d *deployment) commit() {
+	var ctx context.Context
+	ctx, d.cancel = context.WithCancel(context.Background())
+	d.before = nil
+	go d.lists.Watch(ctx, d.applyEdits)
+	for _, g := range d.guards {
+		go g.engine.Store.Sweep(ctx)
+	}
+}
+
+// stop lets the queries under way finish for up to patience, and closes what
+// heir, if there is one, does not go on using.
+func (d *deployment) stop(heir *deployment, patience time.Duration) {
+	if d.stopped {
+		return
+	}
+	d.stopped = true
+	if d.cancel != nil {
+		d.cancel()
+	}
+	var closing []*port
+	for addr, p := range d.ports {
+		if heir.port(addr) == nil {
+			p.Yield()
+			closing = append(closing, p)
+		}
+	}
+	if !waitFor(patience, d.idle) {
+		for _, g := range d.guards {
+			g.engine.Store.Abort()
+		}
+		waitFor(100*time.Millisecond, d.idle)
+	}
+	for _, p := range closing {
+		p.Close()
+	}
+	var closed sync.WaitGroup
+	for _, g := range d.guards {
+		if g.audit != nil {
+			closed.Go(func() {
+				if err := g.audit.Close(); err != nil {
+					log.Errorf("Closing the audit output: %v", err)
+				}
+			})
+		}
+	}
+	closed.Wait()
+}
+
+func (d *deployment) idle() bool {
+	for _, p := range d.ports {
+		if p.attached() && p.binding.Busy() {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(d.guards, func(g *Guard) bool { return g.busy.Load() > 0 })
+}
+
+func waitFor(patience time.Duration, done func() bool) bool {
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}

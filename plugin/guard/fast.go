@@ -1,0 +1,83 @@
+package guard
+
+import (
+	"context"
+	"unsafe"
+
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin/metrics/vars"
+	"github.com/miekg/dns"
+
+	"github.com/dnsguard/dnsguard/internal/engine"
+	"github.com/dnsguard/dnsguard/internal/fastpath"
+	"github.com/dnsguard/dnsguard/internal/reply"
+)
+
+// fastHandler is a guard behind the fast path of one listener. It asks the same
+// engine and renders with the same code as ServeDNS, and keeps no replies.
+type fastHandler struct {
+	guard  *Guard
+	server *dnsserver.Server
+	ctx    context.Context
+	stats  *requestStats // nil without the prometheus plugin
+}
+
+func newFastHandler(g *Guard, server *dnsserver.Server) *fastHandler {
+	g.server.Store(server)
+	ctx := context.WithValue(context.WithValue(context.Background(), dnsserver.Key{}, server), dnsserver.LoopKey{}, 0)
+	h := &fastHandler{guard: g, server: server, ctx: ctx}
+	if g.block.Handler("prometheus") != nil {
+		h.stats = newRequestStats(server.Addr)
+	}
+	return h
+}
+
+func (h *fastHandler) ServeDNS(w dns.ResponseWriter, r *dns.Msg) { h.server.ServeDNS(h.ctx, w, r) }
+
+func (h *fastHandler) NewAnswerer() fastpath.Answerer { return &answerer{fastHandler: h} }
+
+type answerer struct {
+	*fastHandler
+	asking
+}
+
+func (a *answerer) Answer(p *fastpath.Packet, mayWait bool) (step fastpath.Step) {
+	defer func() {
+		if r := recover(); r != nil {
+			log.Errorf("Recovered from panic in the fast path: %v", r)
+			vars.Panic.Inc()
+			step = fastpath.Drop
+		}
+	}()
+	g, q, now := a.guard, &a.question, p.Time
+	name := a.query.Parse(p.Query)
+	if name == nil {
+		return fastpath.Pass
+	}
+	// TryDecide and record keep no part of the name, so it can stay in the query's buffer.
+	q.Name, q.Type, q.Class = unsafe.String(&name[0], len(name)), a.query.Type, a.query.Class
+	var known bool
+	if q.Asker, known = g.identity.recall(p.Client, now); !known || isStatus(q) {
+		return fastpath.Pass
+	}
+	switch {
+	case mayWait:
+		q.Name = string(name)
+		now = g.engine.Decide(q, &a.verdict)
+	case g.engine.TryDecide(q, now, &a.verdict):
+	case q.Kind() == engine.ForRecords:
+		return fastpath.Pass
+	default:
+		return fastpath.Wait
+	}
+	if p.Reply = reply.Append(p.Reply, &a.query, &a.verdict, g.conf.refusal); len(p.Reply) > a.query.Room() {
+		return fastpath.Pass // The normal path compresses or truncates it.
+	}
+	if !g.record(&a.asking, now) {
+		return fastpath.Drop
+	}
+	if a.stats != nil {
+		a.stats.count(p, &a.query, now.Sub(p.Time))
+	}
+	return fastpath.Send
+}
