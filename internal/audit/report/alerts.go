@@ -29,7 +29,6 @@ var metadataNames = []string{"metadata.google.internal", "metadata.goog", "insta
 
 // alerts gathers what needs a look. Lines may come in any order.
 type alerts struct {
-	seed   maphash.Seed
 	public firstSeen
 	// Hosts that resolved inward. Those known by then to have been public are
 	// kept apart, so that a flood of the others cannot crowd them out.
@@ -37,7 +36,10 @@ type alerts struct {
 	metadata       tally // by asker, host and address
 	named          novelty
 	domains        tally // distinct names, by asker and domain
-	key            []byte
+
+	key     []byte
+	batch   [scan.BatchLen]hashes
+	touched uint64 // keeps the compiler from leaving the touches out
 }
 
 type rebinds struct {
@@ -65,25 +67,43 @@ func split(key scan.Text) (parts []scan.Text) {
 	return parts
 }
 
+// hashes are those of a line's host, and of its host and asker.
+type hashes struct{ host, named uint64 }
+
+// prepare hashes a batch, and touches the memory that each line will need. With
+// many hosts every touch misses the cache; in one tight loop the misses overlap.
+func (a *alerts) prepare(batch []scan.Entry) []hashes {
+	all := a.batch[:len(batch)]
+	for i := range batch {
+		host := maphash.String(seed, batch[i].Host)
+		all[i] = hashes{host, host + 31*maphash.String(seed, batch[i].Who())}
+	}
+	var touched uint64
+	for _, h := range all {
+		touched += a.public.touch(h.host) + *a.named.word(h.named)
+	}
+	a.touched = touched
+	return all
+}
+
 // see takes a line. One from before the window only tells that a host was public.
-func (a *alerts) see(e *scan.Entry, inWindow bool) {
-	hash := maphash.String(a.seed, e.Host)
+func (a *alerts) see(e *scan.Entry, h hashes, inWindow bool) {
 	passed := e.Outcome == verdict.Allow || e.Outcome == verdict.WouldDeny
 	if passed && len(e.Resolved) > 0 && !strings.HasPrefix(e.Rule, string(verdict.RuleAllowPrivate)) {
-		a.public.add(hash, uint32(e.Time.Unix()))
+		a.public.add(h.host, uint32(e.Time.Unix()))
 	}
 	if !inWindow {
 		return
 	}
 	if e.Inward() {
-		a.seeInward(e, hash)
+		a.seeInward(e, h.host)
 	}
 	if !passed {
 		if target := metadataTarget(e); target != "" {
 			a.metadata.add(a.join(e.Who(), e.Host, target), e.Count)
 		}
 	}
-	if domain := domainOf(e.Host); domain != "" && a.named.isNew(hash+31*maphash.String(a.seed, e.Who())) {
+	if domain := domainOf(e.Host); domain != "" && a.named.isNew(h.named) {
 		a.domains.add(a.join(e.Who(), domain), 1)
 	}
 }
@@ -165,7 +185,7 @@ func domainOf(host string) string {
 func (a *alerts) fill(r *Report) {
 	for _, set := range []rebinds{a.turned, a.inward} {
 		for host, rebind := range set.byHost {
-			second, ok := a.public.get(maphash.String(a.seed, string(host)))
+			second, ok := a.public.get(maphash.String(seed, string(host)))
 			if rebind.PublicAt = time.Unix(int64(second), 0).UTC(); ok && !rebind.PublicAt.After(rebind.InwardAt) {
 				r.Rebinds = append(r.Rebinds, *rebind)
 			}

@@ -2,7 +2,6 @@
 package report
 
 import (
-	"hash/maphash"
 	"slices"
 	"time"
 
@@ -90,24 +89,30 @@ type builder struct {
 // Read makes the report of a log.
 func Read(in scan.Input, opts Options) (*Report, error) {
 	b := &builder{since: opts.Since, rules: newRuleSet(opts.Rules)}
-	b.alerts.seed = maphash.MakeSeed()
 	b.alerts.turned.byHost, b.alerts.inward.byHost = map[scan.Text]*Rebind{}, map[scan.Text]*Rebind{}
-	if err := in.Entries(b.see); err != nil {
+	if err := in.Batches(b.seeAll); err != nil {
 		return nil, err
 	}
 	return b.finish(), nil
 }
 
-func (b *builder) see(e *scan.Entry) error {
+func (b *builder) seeAll(batch []scan.Entry) error {
+	for i, h := range b.alerts.prepare(batch) {
+		b.see(&batch[i], h)
+	}
+	return nil
+}
+
+func (b *builder) see(e *scan.Entry, h hashes) {
 	inWindow := !e.Time.Before(b.since)
 	if e.Form == scan.Event {
 		if e.Event == chain.Gap && inWindow {
 			b.Dropped += e.Count
 		}
-		return nil
+		return
 	}
-	if b.alerts.see(e, inWindow); !inWindow {
-		return nil
+	if b.alerts.see(e, h, inWindow); !inWindow {
+		return
 	}
 	if b.Lines++; b.Lines == 1 || e.Time.Before(b.From) {
 		b.From = e.Time.UTC()
@@ -131,7 +136,6 @@ func (b *builder) see(e *scan.Entry) error {
 		b.matched.add(e.Rule, e.Count)
 		b.rules.see(e)
 	}
-	return nil
 }
 
 func (b *builder) finish() *Report {

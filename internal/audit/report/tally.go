@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"hash/maphash"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ const (
 	keyBytes = 64
 )
 
+var seed = maphash.MakeSeed()
+
 // tally counts by key, exactly until its memory is full. Then it forgets the
 // rarer half and lets in only a sample of new keys ("sample and hold"), so
 // every count is a lower bound and that of a frequent key is close.
@@ -25,20 +28,33 @@ type tally struct {
 	bytes  int
 	odds   uint64 // a new key gets in with one chance in odds+1 for each of its counts
 	dice   rand.PCG
+	// marks has a bit set for each key. It fits the cache, so most strangers never touch the map.
+	marks [1 << 13]uint64
 }
 
 func (t *tally) add(key string, n uint64) {
-	if i, ok := t.index[key]; ok {
-		t.counts[i] += n
-	} else if t.dice.Uint64()&t.odds < n {
+	if word, bit := t.mark(key); *word&bit != 0 {
+		if i, ok := t.index[key]; ok {
+			t.counts[i] += n
+			return
+		}
+	}
+	if t.dice.Uint64()&t.odds < n {
 		t.insert(strings.Clone(key), n)
 	}
+}
+
+func (t *tally) mark(key string) (word *uint64, bit uint64) {
+	hash := maphash.String(seed, key)
+	return &t.marks[hash/64%uint64(len(t.marks))], 1 << (hash % 64)
 }
 
 func (t *tally) insert(key string, n uint64) {
 	if t.index == nil {
 		t.index = map[string]int32{}
 	}
+	word, bit := t.mark(key)
+	*word |= bit
 	t.index[key], t.counts = int32(len(t.counts)), append(t.counts, n)
 	if t.bytes += keyBytes + len(key); t.bytes <= tallyBytes {
 		return

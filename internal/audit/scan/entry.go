@@ -78,12 +78,17 @@ const Opening = `{"time":"`
 // Parser reads one line at a time, and allocates nothing for most.
 type Parser struct {
 	entry Entry
-	stamp []byte // the text of entry.Time
+	time  time.Time // the last that was read
+	stamp []byte    // its text
 }
 
 // Parse reads an object. The result lasts until the next call, or until object changes.
 func (p *Parser) Parse(object []byte) *Entry {
-	e := &p.entry
+	p.parse(object, &p.entry)
+	return &p.entry
+}
+
+func (p *Parser) parse(object []byte, e *Entry) {
 	line := unsafe.String(unsafe.SliceData(object), len(object))
 	if e.Fields = (Fields{Count: 1, Resolved: e.Resolved[:0]}); !e.readPlain(line) {
 		if e.Fields = (Fields{Count: 1}); json.Unmarshal(object, &e.Fields) != nil {
@@ -91,13 +96,12 @@ func (p *Parser) Parse(object []byte) *Entry {
 			if startsLikeOurs(line) && !json.Valid(object) {
 				e.Form = Torn
 			}
-			return e
+			return
 		}
 	}
-	if e.Form = p.form(object); e.Form != Event {
+	if e.Form = p.form(object, e); e.Form != Event {
 		e.Version = 0 // Another program's may mean anything.
 	}
-	return e
 }
 
 // startsLikeOurs reports whether line goes as far as the key after the time, and that is one of ours.
@@ -107,17 +111,17 @@ func startsLikeOurs(line string) bool {
 	return ok && (strings.HasPrefix(rest, `,"verdict"`) || strings.HasPrefix(rest, `,"event"`))
 }
 
-func (p *Parser) form(object []byte) Form {
-	e := &p.entry
+func (p *Parser) form(object []byte, e *Entry) Form {
 	if e.Stamp == "" {
 		return Other
 	}
 	if e.Stamp != string(p.stamp) {
-		if p.stamp = append(p.stamp[:0], e.Stamp...); e.Time.UnmarshalText(p.stamp) != nil {
+		if p.stamp = append(p.stamp[:0], e.Stamp...); p.time.UnmarshalText(p.stamp) != nil {
 			p.stamp = p.stamp[:0]
 			return Other
 		}
 	}
+	e.Time = p.time
 	for _, e.Outcome = range [...]verdict.Outcome{verdict.Allow, verdict.Deny, verdict.WouldDeny, verdict.Strip} {
 		if e.Verdict != e.Outcome.String() {
 			continue

@@ -116,18 +116,48 @@ func (in Input) readFile(file int, path string, meter *progress, visit Visitor) 
 
 // Entries visits every decision and event. The entry and its strings last until visit returns.
 func (in Input) Entries(visit func(*Entry) error) error {
-	var p Parser
-	return in.Objects(func(object []byte, _ Place) (bool, error) {
-		e := p.Parse(object)
-		switch {
-		case e.Version > chain.Version:
-			return false, ErrVersion
-		case e.Form == Other || e.Form == Torn:
-			return false, nil
-		default:
-			return true, visit(e)
+	return in.Batches(func(batch []Entry) error {
+		for i := range batch {
+			if err := visit(&batch[i]); err != nil {
+				return err
+			}
 		}
+		return nil
 	})
+}
+
+// BatchLen is the most entries in a batch.
+const BatchLen = 32
+
+// Batches is like Entries, for a reader that gains from looking ahead.
+func (in Input) Batches(visit func([]Entry) error) error {
+	var (
+		p     Parser
+		batch [BatchLen]Entry
+		n     int
+		text  []byte // what the entries point into
+	)
+	err := in.Objects(func(object []byte, _ Place) (audited bool, err error) {
+		e, start := &batch[n], len(text)
+		text = append(text, object...)
+		p.parse(text[start:], e)
+		if e.Version > chain.Version {
+			return false, ErrVersion
+		}
+		if e.Form == Other || e.Form == Torn {
+			text = text[:start]
+			return false, nil
+		}
+		if n++; n == len(batch) || len(text) > audit.MaxLineLen {
+			err = visit(batch[:n])
+			n, text = 0, text[:0]
+		}
+		return true, err
+	})
+	if err != nil {
+		return err
+	}
+	return visit(batch[:n])
 }
 
 // ErrVersion is the error for lines of a later release.
