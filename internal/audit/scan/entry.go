@@ -40,6 +40,9 @@ type Fields struct {
 	Count    uint64         `json:"count"`
 	Event    chain.Event    `json:"event"`
 	Version  uint16         `json:"version"`
+	Level    string         `json:"level"`
+	Scheme   string         `json:"scheme"`
+	Tool     string         `json:"tool"`
 }
 
 // Entry is a line. Its strings point into the reader's buffer: see Keep.
@@ -126,7 +129,7 @@ func (p *Parser) form(object []byte, e *Entry) Form {
 		if e.Verdict != e.Outcome.String() {
 			continue
 		}
-		if e.Client == "" && e.Qtype == "" && e.Rule == "" && len(e.Resolved) == 0 && e.Reason != verdict.ConnectionBlocked {
+		if e.Client == "" && e.Rule == "" && len(e.Resolved) == 0 && cmp.Or(e.Level, e.Scheme, e.Tool, e.Session) != "" {
 			return ClientDecision
 		}
 		return Decision

@@ -40,7 +40,13 @@ func (f *Fields) readPlain(s string) bool {
 			f.Profile, s = cutString(s)
 		case "matched_rule":
 			f.Rule, s = cutString(s)
-		case "chain", "prev", "mac", "level", "msg", "scheme", "tool":
+		case "level":
+			f.Level, s = cutString(s)
+		case "scheme":
+			f.Scheme, s = cutString(s)
+		case "tool":
+			f.Tool, s = cutString(s)
+		case "chain", "prev", "mac", "msg":
 			_, s = cutString(s)
 		case "resolved_ips":
 			f.Resolved, s = cutStrings(f.Resolved[:0], s)

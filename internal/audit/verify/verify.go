@@ -7,6 +7,7 @@ package verify
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -93,7 +94,11 @@ func (r *reader) visit(line []byte, at scan.Place) (audited bool, err error) {
 	}
 	switch e := r.parser.Parse(line); e.Form {
 	case scan.Other:
-		return false, nil
+		// A forger could spoil a field just enough for this parser, and still fool a person or jq.
+		if !bytes.Contains(line, []byte(`"verdict"`)) || !bytes.Contains(line, []byte(`"host"`)) || !json.Valid(line) {
+			return false, nil
+		}
+		r.suspect(line, at, noSeal)
 	case scan.Torn:
 		r.suspect(line, at, cutShort)
 	case scan.ClientDecision:

@@ -92,6 +92,8 @@ func TestStories(t *testing.T) {
 		"forged":             {join(a[:3], one(unsealed), a[3:]), "inserted@4", ""},
 		"forged at the top":  {join(one(unsealed), a), "inserted@1", ""},
 		"forged in disguise": {join(a[:3], one(`{ "verdict": "allow", "client": "::1", `+stamp[1:]+"}"), a[3:]), "inserted@4", ""},
+		"forged tersely":     {join(a[:3], one(stamp+`,"verdict":"deny","host":"b.example"}`), a[3:]), "inserted@4", ""},
+		"forged badly":       {join(a[:3], one(decision+".0}"), a[3:]), "inserted@4", ""},
 		"forged gap":         {join(a, one(stamp+`,"event":"gap","count":1}`)), "inserted@8", ""},
 		"forged fragment":    {join(a[:3], one(stamp+`,"verdict":"allow"`), a[3:]), "inserted@4", ""},
 		"copied":             {join(a[:5], a[1:2], a[5:]), "inserted@6", ""},
