@@ -12,6 +12,7 @@ import (
 var commands = map[string]func(args []string) int{
 	"validate": validate,
 	"explain":  explain,
+	"audit":    runAudit,
 }
 
 const usage = `dnsguard is the DNS resolver for pods that run AI agents. It decides which names a

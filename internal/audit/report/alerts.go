@@ -118,7 +118,8 @@ func (a *alerts) seeInward(e *scan.Entry, hash uint64) {
 		}
 	}
 	if r == nil {
-		if set.full = set.bytes > suspectBytes; set.full {
+		if set.bytes > suspectBytes {
+			set.full = true
 			return
 		}
 		r = &Rebind{Host: scan.Keep(e.Host)}

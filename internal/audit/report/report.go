@@ -74,14 +74,14 @@ type Spread struct {
 // Options narrow or widen a report.
 type Options struct {
 	Since time.Time // leave out earlier lines
-	Rules []Rule    // if not nil, name those that never fired
+	Rules Rules     // if not nil, name those that never fired
 }
 
 type builder struct {
 	Report
 	since                           time.Time
 	alerts                          alerts
-	rules                           *ruleSet
+	rules                           ruleSet
 	outcomes                        [verdict.WouldDeny + 1]uint64
 	reasons, hosts, agents, matched tally
 }

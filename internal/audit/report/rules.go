@@ -1,22 +1,20 @@
 package report
 
 import (
+	"cmp"
 	"path/filepath"
+	"slices"
 
 	"github.com/dnsguard/dnsguard/internal/audit/scan"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// Rule is a rule of the policy that a log is held against.
-type Rule struct {
-	verdict.Rule
-	Profile string // "" at the top level
-	List    bool   // it stands for all the deny rules in the file named by Pattern
-}
+// Rules are the rules that bind each profile, by its name. A deny list is one rule with no Pattern.
+type Rules map[string][]verdict.Rule
 
 // Unused is a rule that no line names.
 type Unused struct {
-	Profile scan.Text `json:"profile,omitempty"`
+	Profile scan.Text `json:"profile,omitempty"` // set if the rule binds just one
 	Rule    scan.Text `json:"rule"`
 }
 
@@ -24,57 +22,76 @@ type Unused struct {
 type ruleKey struct {
 	directive verdict.Directive
 	pattern   string
-	list      bool
+	list      string // a deny list's name, without the directory, which differs from machine to machine
 }
 
-func (r Rule) key() ruleKey {
-	if r.List {
-		return ruleKey{verdict.RuleDeny, filepath.Base(r.Pattern), true}
+type rule struct {
+	verdict.Rule
+	profiles []string
+	fired    bool
+}
+
+// ruleSet is nil if there are no rules to hold the log against.
+type ruleSet map[ruleKey][]*rule
+
+func newRuleSet(rules Rules) ruleSet {
+	if rules == nil {
+		return nil
 	}
-	return ruleKey{r.Directive, r.Pattern, false}
-}
-
-type ruleSet struct {
-	rules []Rule
-	fired []bool
-	byKey map[ruleKey][]int // indexes into rules
-}
-
-func newRuleSet(rules []Rule) *ruleSet {
-	s := &ruleSet{rules: rules, fired: make([]bool, len(rules)), byKey: map[ruleKey][]int{}}
-	for i, r := range rules {
-		s.byKey[r.key()] = append(s.byKey[r.key()], i)
+	s := ruleSet{}
+	for profile, list := range rules {
+		for _, r := range list {
+			key := ruleKey{directive: r.Directive, pattern: r.Pattern}
+			if r.Pattern == "" {
+				key.list = filepath.Base(r.File)
+			}
+			i := slices.IndexFunc(s[key], func(known *rule) bool { return known.Rule == r })
+			if i < 0 {
+				i, s[key] = len(s[key]), append(s[key], &rule{Rule: r})
+			}
+			s[key][i].profiles = append(s[key][i].profiles, profile)
+		}
 	}
 	return s
 }
 
-func (s *ruleSet) see(e *scan.Entry) {
-	if len(s.rules) == 0 {
+func (s ruleSet) see(e *scan.Entry) {
+	if len(s) == 0 {
 		return
 	}
 	matched := e.Matched()
-	s.fire(ruleKey{matched.Directive, matched.Pattern, false}, e.Profile)
+	fire(s[ruleKey{directive: matched.Directive, pattern: matched.Pattern}], matched.File, e.Profile)
 	if matched.Directive == verdict.RuleDeny {
-		s.fire(ruleKey{verdict.RuleDeny, filepath.Base(matched.File), true}, e.Profile)
+		fire(s[ruleKey{directive: verdict.RuleDeny, list: filepath.Base(matched.File)}], matched.File, e.Profile)
 	}
 }
 
-func (s *ruleSet) fire(key ruleKey, profile string) {
-	for _, i := range s.byKey[key] {
-		if p := s.rules[i].Profile; p == "" || p == profile {
-			s.fired[i] = true
-		}
+// fire marks those of the like rules that bind profile: only the ones in file, if there are any.
+func fire(alike []*rule, file, profile string) {
+	inFile := slices.ContainsFunc(alike, func(r *rule) bool { return r.File == file })
+	for _, r := range alike {
+		r.fired = r.fired || (!inFile || r.File == file) && slices.Contains(r.profiles, profile)
 	}
 }
 
-func (s *ruleSet) unused() []Unused {
-	if s.rules == nil {
+func (s ruleSet) unused() []Unused {
+	if s == nil {
 		return nil
 	}
-	unused := []Unused{}
-	for i, r := range s.rules {
-		if !s.fired[i] {
-			unused = append(unused, Unused{scan.Text(r.Profile), scan.Text(r.String())})
+	var idle []*rule
+	for _, alike := range s {
+		idle = append(idle, slices.DeleteFunc(alike, func(r *rule) bool { return r.fired })...)
+	}
+	slices.SortFunc(idle, func(a, b *rule) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Pattern, b.Pattern))
+	})
+	unused := make([]Unused, len(idle))
+	for i, r := range idle {
+		if unused[i].Rule = scan.Text(r.String()); r.Pattern == "" {
+			unused[i].Rule = scan.Text("deny_file " + r.File)
+		}
+		if len(r.profiles) == 1 {
+			unused[i].Profile = scan.Text(r.profiles[0])
 		}
 	}
 	return unused
