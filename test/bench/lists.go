@@ -55,7 +55,7 @@ type listTrial struct {
 
 func (t *listTrial) run(l *lab) error {
 	if t.path == "" {
-		t.path = filepath.Join(l.dir, fmt.Sprint(t.server, t.names))
+		t.path = filepath.Join(l.dir, fmt.Sprintf("%s-%d", t.server, t.names))
 		if err := writeList(t.path, t.server, t.names, 0); err != nil {
 			return err
 		}

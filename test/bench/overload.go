@@ -75,6 +75,8 @@ func (l *lab) overload(p *process, names, rate int, profileDir string) error {
 	printRow("from SIGTERM to exit, s", fmt.Sprintf("%.2f", took.Seconds()), "under 5")
 	fmt.Printf("\nOf the flood, %s queries had a reply by then. Held queries: %d wrong, %d lost. The other client's: %d wrong, %d lost.\n",
 		whole(float64(flood.wrong)), held.wrong, held.lost, polite.wrong, polite.lost)
-	fmt.Print(when(max(calm.loadBusy, flooded.loadBusy) > saturated, "The load core was saturated."))
+	fmt.Print(when(max(calm.loadBusy, flooded.loadBusy) > saturated, "The load core was saturated."),
+		when(min(calm.serverBusy, flooded.serverBusy) < saturated,
+			"The server used %.0f%% of its core when calm and %.0f%% when flooded.", 100*calm.serverBusy, 100*flooded.serverBusy))
 	return nil
 }
