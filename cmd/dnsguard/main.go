@@ -12,6 +12,7 @@ import (
 var commands = map[string]func(args []string) int{
 	"validate": validate,
 	"explain":  explain,
+	"fence":    fenceCommand,
 	"audit":    runAudit,
 }
 

@@ -16,12 +16,24 @@ type Fence interface {
 	Granted(host verdict.Host, addrs []netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) bool
 	// Grant returns once the grants are in the kernel. It may keep its arguments,
 	// and keeps basis for Regrant. An error makes the reply overloaded.
-	Grant(host verdict.Host, addrs []netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time, basis Basis) error
+	Grant(basis Basis, addrs []netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) error
 }
 
 // Basis is the records for which a grant was made. A grant outlives them in the
 // store, and a later policy may deny it for a CNAME or for a sibling address.
-type Basis struct{ held *pin.Held }
+type Basis struct {
+	Host    verdict.Host
+	Aliases []string     // the names in the CNAME chains of both families
+	Addrs   []netip.Addr // every address that upstream gave
+}
+
+func basisOf(held *pin.Held) Basis {
+	aliases := held.Families[pin.IPv4].Chain
+	if other := held.Families[pin.IPv6].Chain; !slices.Equal(aliases, other) {
+		aliases = slices.Concat(aliases, other)
+	}
+	return Basis{verdict.Host(held.Host), aliases, held.Seen}
+}
 
 // grant opens the fence for v, unless the policy has changed since v was decided.
 func (e *Engine) grant(f *facts, v *Verdict) (granted bool, err error) {
@@ -30,17 +42,18 @@ func (e *Engine) grant(f *facts, v *Verdict) (granted bool, err error) {
 	if e.Policy() != f.policy {
 		return false, nil
 	}
-	err = e.Fence.Grant(verdict.Host(v.Held.Host), slices.Clone(v.clean), slices.Clone(v.Ports), v.TTL, f.now, Basis{v.Held})
+	err = e.Fence.Grant(basisOf(v.Held), slices.Clone(v.clean), slices.Clone(v.Ports), v.TTL, f.now)
 	return err == nil, err
 }
 
-// Regrant returns the ports that the policy in force would open at addr for these records; nil for none.
-func (e *Engine) Regrant(basis Basis, addr netip.Addr) (ports verdict.Ports) {
+// Regrant returns the addresses and ports that the policy in force would open for
+// these records. Behind a fence all profiles have the same rules, so it asks the first.
+func (e *Engine) Regrant(basis Basis) ([]netip.Addr, verdict.Ports) {
+	held := &pin.Held{Host: string(basis.Host), Seen: basis.Addrs}
+	held.Families[pin.IPv4] = pin.Records{Chain: basis.Aliases, Addrs: basis.Addrs} // screening does not ask which family
 	var v Verdict
-	for _, profile := range e.Policy().Profiles {
-		if rejudge(profile, basis.held, &v); !v.Denied() && slices.Contains(v.clean, addr) {
-			ports = ports.Add(v.Ports)
-		}
+	if rejudge(e.Policy().Profiles[0], held, &v); v.Denied() {
+		return nil, nil
 	}
-	return ports
+	return v.clean, v.Ports
 }

@@ -49,16 +49,16 @@ type Observer interface {
 	Blocked(Attempt)
 	// BlockedUnseen reports n more, which came too fast to be reported one by one.
 	BlockedUnseen(n uint64)
+	// Wrote reports that a batch of grants goes to the kernel.
+	Wrote()
 	// Repaired reports that the table was built again, and why. If that failed, err says how.
 	Repaired(cause, err error)
 }
 
-// Stats is the fence's state and its counts since Open.
+// Stats is the fence's state.
 type Stats struct {
-	Standing bool   // the table is in the kernel
-	Grants   int    // pairs of host and address
-	Writes   uint64 // batches of grants that were written to the kernel
-	Refusals uint64 // calls of Grant that failed
+	Standing bool // the table is in the kernel
+	Grants   int  // pairs of host and address
 }
 
 var errClosed = errors.New("the fence is shut down")
@@ -72,10 +72,9 @@ type Fence struct {
 	stop     chan struct{}
 	keeper   sync.WaitGroup
 
-	gates            atomic.Uint64
-	standing         atomic.Bool
-	grants           atomic.Int64
-	writes, refusals atomic.Uint64
+	gates    atomic.Uint64
+	standing atomic.Bool
+	grants   atomic.Int64
 
 	mu      sync.Mutex
 	kernel  kernel
@@ -169,7 +168,7 @@ func (f *Fence) write(c changes) error {
 	if len(c) == 0 || f.current == nil {
 		return nil
 	}
-	f.writes.Add(1)
+	f.observer.Wrote()
 	if err := f.kernel.write(c.elements(f.now())); err != nil {
 		return f.repair(err)
 	}
@@ -178,7 +177,7 @@ func (f *Fence) write(c changes) error {
 
 // Stats may be called at any time, and does not block.
 func (f *Fence) Stats() Stats {
-	return Stats{f.standing.Load(), int(f.grants.Load()), f.writes.Load(), f.refusals.Load()}
+	return Stats{f.standing.Load(), int(f.grants.Load())}
 }
 
 // Close lets go of the fence. The table stays, so the namespace stays closed.
@@ -226,6 +225,7 @@ type deaf struct{}
 
 func (deaf) Blocked(Attempt)       {}
 func (deaf) BlockedUnseen(uint64)  {}
+func (deaf) Wrote()                {}
 func (deaf) Repaired(error, error) {}
 
 func (f *Fence) now() moment { return moment(time.Since(f.epoch)) }

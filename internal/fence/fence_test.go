@@ -18,6 +18,7 @@ import (
 type fakeKernel struct {
 	mu      sync.Mutex
 	table   map[opening]element
+	writes  int
 	failure error
 	entered chan struct{} // if set, a write sends on it and then receives from it
 }
@@ -43,6 +44,7 @@ func (k *fakeKernel) write(elements []element) error {
 	if k.failure != nil {
 		return k.failure
 	}
+	k.writes++
 	for _, e := range elements {
 		if _, exists := k.table[e.opening]; e.step == drop {
 			delete(k.table, e.opening)
@@ -86,6 +88,7 @@ func standing(tb testing.TB, judge Judge) (*Fence, *Gate, *fakeKernel) {
 	tb.Cleanup(f.Close)
 	gate := f.Gate(judge, minTTL)
 	must(tb, f.Apply(Rules{}, gate))
+	k.writes = 0
 	return f, gate, k
 }
 
@@ -116,7 +119,7 @@ func TestOneGrantCoversAHeldAnswer(t *testing.T) {
 }
 
 func TestGrantedMeansThisHostAddressAndPort(t *testing.T) {
-	f, gate, _ := standing(t, allowAll)
+	_, gate, k := standing(t, allowAll)
 	served, now := addrs(0, 2), time.Now()
 	must(t, give(gate, "a.test", served, web, minTTL, now))
 
@@ -133,8 +136,8 @@ func TestGrantedMeansThisHostAddressAndPort(t *testing.T) {
 		t.Errorf("Granted allocates %v times", allocations)
 	}
 	must(t, give(gate, "a.test", addrs(1, 1), web[:1], minTTL, now))
-	if writes := f.Stats().Writes; writes != 1 {
-		t.Errorf("%d writes, though the second grant was a part of the first", writes)
+	if k.writes != 1 {
+		t.Errorf("%d writes, though the second grant was a part of the first", k.writes)
 	}
 }
 
@@ -166,8 +169,8 @@ func TestWaitingGrantsShareAWrite(t *testing.T) {
 	<-k.entered
 	k.entered <- struct{}{}
 	callers.Wait()
-	if stats := f.Stats(); stats.Writes != 2 || len(k.table) != 21*len(web) {
-		t.Errorf("got %+v and %d elements", stats, len(k.table))
+	if k.writes != 2 || len(k.table) != 21*len(web) {
+		t.Errorf("%d writes made %d elements", k.writes, len(k.table))
 	}
 }
 
@@ -196,7 +199,7 @@ func TestFullFenceRenewsButDoesNotGrow(t *testing.T) {
 
 	f.whileInForce(func() { f.sweep(f.now() + moment(10*time.Minute)) })
 	must(t, give(gate, "b.test", addrs(0, 1), web, minTTL, now))
-	if stats := f.Stats(); stats.Grants != 2 || stats.Refusals != 1 || len(f.ledger.openings) != 2 {
+	if stats := f.Stats(); stats.Grants != 2 || len(f.ledger.openings) != 2 {
 		t.Errorf("after the sweep: %+v and %d openings", stats, len(f.ledger.openings))
 	}
 	thirtyBlocks := verdict.Ports{{First: 1, Last: 65534}}

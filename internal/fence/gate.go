@@ -61,9 +61,6 @@ func (g *Gate) Grant(basis *Basis, addrs []netip.Addr, ports verdict.Ports, ttl 
 	}
 	r := &request{answer: answer{addrs: addrs, ports: ports}, gate: g, basis: basis, needed: g.needed(ttl, now)}
 	g.fence.queue.submit(r, g.fence.grantAll)
-	if r.err != nil {
-		g.fence.refusals.Add(1)
-	}
 	return r.err
 }
 

@@ -48,6 +48,7 @@ var topDirectives = map[string]directive[config]{
 	"search":      {"SUFFIX...", 1, many, false, parseSearch},
 	"audit":       {"stdout|PATH [denials]", 1, 2, true, parseAudit},
 	"audit_key":   {"PATH", 1, 1, true, parseAuditKey},
+	fenceWord:     {"", 0, 0, true, parseFence},
 }
 
 func parseConfig(c *caddy.Controller, root string) (*config, error) {

@@ -24,6 +24,7 @@ type deployment struct {
 	before     *deployment // the one that a reload replaces, until commit
 	listeners  []*listener
 	ports      map[netip.AddrPort]*port
+	fence      fenceUse
 
 	// The process's mutex guards these.
 	after   *deployment // the one that a reload has started
@@ -71,7 +72,7 @@ func (d *deployment) prepare() (err error) {
 				return slices.ContainsFunc(l.zones, func(z zone) bool { return z.guard == g }) && (len(l.zones) > 1 || l.obstacle() != "")
 			})
 	}
-	return nil
+	return d.checkFence()
 }
 
 // start opens all that the guards need to answer. Whatever it does, stop can undo.
@@ -88,7 +89,7 @@ func (d *deployment) start() (err error) {
 		}
 		g.counters = newCounters(g.engine.Policy())
 	}
-	return nil
+	return d.startFence()
 }
 
 // commit makes the deployment the one in force, now that its instance is known to be good.
@@ -128,6 +129,7 @@ func (d *deployment) stop(heir *deployment, patience time.Duration) {
 	for _, p := range closing {
 		p.Close()
 	}
+	d.stopFence(heir)
 	var closed sync.WaitGroup
 	for _, g := range d.guards {
 		if g.audit != nil {

@@ -30,6 +30,7 @@ func (d *deployment) applyEdits(edits []lists.Edit) {
 	for _, g := range d.guards {
 		g.engine.SetPolicy(policy.Compile(&g.conf.spec, current))
 	}
+	d.reviewFence()
 	for _, edit := range edits {
 		if edit.Err != nil {
 			listFailures.Inc()

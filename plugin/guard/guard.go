@@ -18,6 +18,7 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/audit"
 	"github.com/dnsguard/dnsguard/internal/engine"
+	"github.com/dnsguard/dnsguard/internal/fence"
 	"github.com/dnsguard/dnsguard/internal/reply"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -36,7 +37,8 @@ type Guard struct {
 	// Set when the instance starts.
 	identity *identity
 	audit    *audit.Log
-	counters []counters // by ProfileID
+	fence    *fence.Fence // nil for none
+	counters []counters   // by ProfileID
 	dns64    bool
 	direct   bool // no plugin ahead looks at replies, so they can be written as bytes
 
@@ -138,6 +140,6 @@ func (g *Guard) statusReply(r *dns.Msg) *dns.Msg {
 	m := new(dns.Msg).SetReply(r)
 	m.RecursionAvailable = true
 	header := dns.RR_Header{Name: r.Question[0].Name, Rrtype: dns.TypeTXT, Class: dns.ClassCHAOS}
-	m.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: verdict.Status{}.Strings()}}
+	m.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: g.status().Strings()}}
 	return m
 }

@@ -100,7 +100,7 @@ type Explanation struct {
 // Explain decides a verdict query as the server would, through the Corefile's
 // own upstream: for the named profile, or for each if the name is empty.
 func (in *Inspection) Explain(profileName string, target verdict.Target) ([]*Explanation, error) {
-	g, l := in.guardFor(dns.Fqdn(target.Name()))
+	g, l := in.deployment.guardFor(dns.Fqdn(target.Name()))
 	if g == nil {
 		return nil, fmt.Errorf("no block with a guard serves %s", target.Name())
 	}
@@ -126,9 +126,9 @@ func (in *Inspection) Explain(profileName string, target verdict.Target) ([]*Exp
 }
 
 // guardFor returns the guard of the narrowest zone that holds name.
-func (in *Inspection) guardFor(name string) (g *Guard, on *listener) {
+func (d *deployment) guardFor(name string) (g *Guard, on *listener) {
 	longest := -1
-	for _, l := range in.deployment.listeners {
+	for _, l := range d.listeners {
 		for _, z := range l.zones {
 			if z.guard != nil && len(z.Zone) > longest && dns.IsSubDomain(z.Zone, name) {
 				g, on, longest = z.guard, l, len(z.Zone)

@@ -100,6 +100,7 @@ func (p *lifecycle) shutdown(d *deployment) error {
 	if p.reloading != d || d.stopped {
 		return nil
 	}
+	d.handOverFence(d.after)
 	if d.after != nil {
 		for _, port := range d.after.ports {
 			waitFor(reloadPatience, port.attached)

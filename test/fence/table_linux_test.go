@@ -21,6 +21,7 @@ type strictObserver struct{ tb testing.TB }
 
 func (strictObserver) Blocked(fence.Attempt) {}
 func (strictObserver) BlockedUnseen(uint64)  {}
+func (strictObserver) Wrote()                {}
 func (o strictObserver) Repaired(cause, err error) {
 	o.tb.Errorf("the table had to be built again: %v, %v", cause, err)
 }
