@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"reflect"
@@ -40,6 +41,8 @@ type identity struct {
 	timeout time.Duration
 	// collector is set if profiles or audit lines need metadata.
 	collector dnsserver.MetadataCollector
+	// pods is set if the kubernetes plugin knows them.
+	pods podIndex
 	// byAddress says that nothing but the client's address decides who it is.
 	byAddress bool
 	awaiting  *pin.Quota
@@ -65,7 +68,10 @@ func checkPodLabel(label string) error {
 func newIdentity(conf *config, block *dnsserver.Config) (*identity, error) {
 	i := &identity{matcher: policy.NewMatcher(&conf.spec), timeout: conf.store.Timeout, byAddress: true, awaiting: pin.NewQuota(maxAwaited), recent: map[netip.Addr]recalled{}}
 	collector, _ := block.Handler("metadata").(dnsserver.MetadataCollector)
-	if knowsPods(block) {
+	var err error
+	if i.pods, err = findPodIndex(block); err != nil {
+		return nil, err
+	} else if i.pods != nil {
 		i.collector = collector
 	}
 	for _, profile := range conf.spec.Profiles {
@@ -73,7 +79,7 @@ func newIdentity(conf *config, block *dnsserver.Config) (*identity, error) {
 			supplier, _, _ := strings.Cut(match.Label, "/")
 			if _, ok := block.Handler(supplier).(metadata.Provider); !ok || collector == nil {
 				return nil, errorAt(match.At, "nothing supplies %s: add the metadata and %s plugins to this block", match.Label, supplier)
-			} else if supplier == "kubernetes" && !knowsPods(block) {
+			} else if supplier == "kubernetes" && i.pods == nil {
 				return nil, errorAt(match.At, `nothing supplies %s: add "pods verified" to the kubernetes plugin`, match.Label)
 			}
 			i.collector, i.byAddress = collector, i.byAddress && supplier == "kubernetes"
@@ -82,15 +88,43 @@ func newIdentity(conf *config, block *dnsserver.Config) (*identity, error) {
 	return i, nil
 }
 
-// knowsPods reports whether the block has the kubernetes plugin with "pods verified".
+// podIndex returns the one pod that has an address, as namespace/name, or else "".
+//
+// Two pods claim an address when it is given out again while the first is stuck
+// terminating, and when both are on the host's network. The kubernetes plugin
+// then describes either, at random.
+type podIndex func(netip.Addr) string
+
+type pod interface {
+	GetNamespace() string
+	GetName() string
+}
+
+// findPodIndex returns nil unless the block has the kubernetes plugin with "pods verified".
 // It does not import the plugin, which would pull client-go into every build with a guard.
-func knowsPods(block *dnsserver.Config) bool {
+func findPodIndex(block *dnsserver.Config) (podIndex, error) {
 	k := reflect.Indirect(reflect.ValueOf(block.Handler("kubernetes")))
 	if k.Kind() != reflect.Struct {
-		return false
+		return nil, nil
 	}
-	mode := k.FieldByName("podMode")
-	return !mode.IsValid() || mode.String() == "verified"
+	if mode := k.FieldByName("podMode"); mode.IsValid() && mode.String() != "verified" {
+		return nil, nil
+	}
+	var lookUp reflect.Value
+	if conn := k.FieldByName("APIConn"); conn.IsValid() {
+		lookUp = conn.MethodByName("PodIndex")
+	}
+	if !lookUp.IsValid() {
+		return nil, errors.New("this build's kubernetes plugin has no pod index that the guard can read")
+	}
+	return func(addr netip.Addr) string {
+		found := lookUp.Call([]reflect.Value{reflect.ValueOf(addr.String())})[0]
+		if found.Len() != 1 {
+			return ""
+		}
+		only := found.Index(0).Interface().(pod)
+		return only.GetNamespace() + "/" + only.GetName()
+	}, nil
 }
 
 // recall returns who a client is, if that takes no look at metadata.
@@ -132,8 +166,10 @@ func (i *identity) match(ctx context.Context, client netip.Addr) (asker engine.A
 		return ""
 	}
 	asker.Addr = client
-	if pod := value(podName); pod != "" {
-		asker.Agent = value(podNamespace) + "/" + pod
+	if name := value(podName); name != "" && i.pods != nil {
+		if agent := value(podNamespace) + "/" + name; agent == i.pods(client) {
+			asker.Agent = agent
+		}
 	}
 	asker.Profile, settled = i.matcher.Match(client, func(label string) (string, bool) {
 		return value(label), asker.Agent != "" || !strings.HasPrefix(label, podPrefix)

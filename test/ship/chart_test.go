@@ -44,7 +44,9 @@ func TestEveryOptionReachesTheCorefile(t *testing.T) {
 	rig.WriteFile(t, dir, "allow.txt", "listed.example\n")
 	rig.WriteFile(t, dir, "deny.txt", "tracker.example\n")
 	rig.WriteFile(t, dir, "key", strings.Repeat("0123456789abcdef", 4))
-	corefile = strings.NewReplacer("/etc/dnsguard-lists", dir, "/etc/dnsguard-audit", dir).Replace(corefile)
+	// Outside a cluster the kubernetes plugin wants an endpoint, which validate never dials.
+	corefile = strings.NewReplacer("/etc/dnsguard-lists", dir, "/etc/dnsguard-audit", dir,
+		"pods verified", "pods verified\nendpoint http://"+rig.FreeAddr(t)).Replace(corefile)
 	rig.Must(t, rig.Binary(t, "dnsguard"), "validate", "-conf", rig.WriteFile(t, dir, "Corefile", corefile))
 }
 

@@ -65,6 +65,13 @@ func TestKubernetes(t *testing.T) {
 	spec := deployment.Spec.Template.Spec
 	replica := startReplica(t, spec, certificate)
 	t.Run("identity", func(t *testing.T) { testIdentity(t, replica) })
+	t.Run("explain works beside the server", func(t *testing.T) {
+		explain := exec.Command(rig.Binary(t, "dnsguard"), "explain", "-profile", "research", "search.tools.svc.cluster.local:80")
+		explain.Dir, explain.Env = replica.Cmd.Dir, replica.Cmd.Env
+		out, err := explain.CombinedOutput()
+		wantText(t, string(out), "allow_private", "10.96.7.1")
+		check(t, err)
+	})
 	t.Run("metrics", func(t *testing.T) {
 		exported, _ := get(fmt.Sprintf("http://127.0.0.1:%d/metrics", portNamed(t, spec.Containers[0], "metrics")))
 		wantText(t, exported, `profile="research"`)
