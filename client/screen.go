@@ -118,6 +118,14 @@ func findOrigins(data []byte) ([]weburl.Origin, error) {
 	return finder.Origins, nil
 }
 
+// notJSON names the flaw without the keys that lead to it, which may be secret.
+func notJSON(err error) error {
+	if flaw, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("%w: at byte %d: %w", ErrNotJSON, flaw.ByteOffset, flaw.Err)
+	}
+	return fmt.Errorf("%w: it is empty", ErrNotJSON)
+}
+
 // eachString visits every string and key, unescaped. It reads tokens, since decoding
 // into a map would hide all but one value of a repeated key.
 func eachString(data []byte, visit func([]byte)) error {
@@ -131,8 +139,7 @@ func eachString(data []byte, visit func([]byte)) error {
 		case errors.Is(err, io.EOF) && start > 0:
 			return nil
 		case err != nil:
-			// The decoder's message quotes the text, which may hold a secret.
-			return fmt.Errorf("%w after byte %d", ErrNotJSON, start)
+			return notJSON(err)
 		case dec.StackDepth() > MaxJSONDepth:
 			return errTooLarge
 		case token.Kind() != '"':

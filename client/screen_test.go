@@ -53,7 +53,7 @@ func TestScreenLooksEverywhere(t *testing.T) {
 
 func TestScreenRefusesWhatItCannotRead(t *testing.T) {
 	guard, server := scripted(t, rig.Patience, allowAll)
-	for _, text := range []string{"", " \n", `{"a": "https://example.com"`, `"https://example.com" secret`, `{'a': 1}`, `"\x"`} {
+	for _, text := range []string{"", " \n", `{"a": "https://example.com"`, `"https://example.com" secret`, `{"secret": [1,]}`, `{'a': 1}`, `"\x"`} {
 		if _, err := guard.NewScreen().JSON(t.Context(), []byte(text)); !errors.Is(err, client.ErrNotJSON) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v", text, err)
 		}

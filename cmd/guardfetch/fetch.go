@@ -26,6 +26,8 @@ const (
 // browserURLs spells a URL as a browser sends it, and escapes a stray '%', which net/url rejects.
 var browserURLs = whatwg.NewParser(whatwg.WithPercentEncodeSinglePercentSign())
 
+var errLongURL = failure(fmt.Sprintf("the URL is longer than %d bytes", maxURL))
+
 type page struct {
 	url    string // after redirects
 	status int
@@ -60,7 +62,7 @@ func (f *fetcher) fetch(ctx context.Context, rawURL string, raw bool) (page, err
 // newRequest checks the URL as it was written, since respelling it would hide that parsers disagree on it.
 func (f *fetcher) newRequest(ctx context.Context, rawURL string) (*http.Request, error) {
 	if len(rawURL) > maxURL {
-		return nil, failure(fmt.Sprintf("the URL is longer than %d bytes", maxURL))
+		return nil, errLongURL
 	}
 	if _, err := f.guard.CheckURL(ctx, rawURL); err != nil {
 		return nil, err
@@ -92,6 +94,9 @@ func (f *fetcher) load(req *http.Request, raw bool) (page, error) {
 	final := *resp.Request.URL
 	final.User = nil
 	p := page{url: final.String(), status: resp.StatusCode}
+	if len(p.url) > maxURL {
+		return page{}, errLongURL
+	}
 	p.text, err = readable(req.Context(), body, resp.Header.Get("Content-Type"), p.url, raw)
 	return p, err
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// MaxSpellings limits the different ways in which one Finder will see hosts written.
-// Each costs a run of the URL parser.
-const MaxSpellings = 8192
+// MaxSpelled limits the bytes in all the different spellings of origins that one Finder
+// parses. A long user name or Unicode label costs the parser milliseconds.
+const MaxSpelled = 256 << 10
 
 // A Finder collects the origins of the http and https URLs in texts. The zero value is ready.
 //
@@ -22,6 +22,7 @@ type Finder struct {
 	Origins []Origin
 
 	spellings map[string]spelling
+	spelled   int // bytes in the keys of spellings
 	reported  map[Origin]bool
 	scratch   []byte
 }
@@ -183,13 +184,14 @@ func (f *Finder) add(url []byte, c certainty) {
 	if f.spellings == nil {
 		f.spellings, f.reported = map[string]spelling{}, map[Origin]bool{}
 	}
-	if !known && len(f.spellings) == MaxSpellings {
+	if !known && f.spelled+len(url) > MaxSpelled {
 		f.report(Origin{Refusal: verdict.InputTooLarge})
 		return
 	}
 	key := string(url)
 	if !known {
 		s.origin = Parse(key)
+		f.spelled += len(key)
 	}
 	if s.reported = !c.excuses(s.origin.Refusal); s.reported {
 		f.report(s.origin)

@@ -81,7 +81,7 @@ func TestLongProseAfterAURLIsNoLongURL(t *testing.T) {
 
 func TestTooManySpellingsAreRefused(t *testing.T) {
 	var text strings.Builder
-	for i := range MaxSpellings + 1 {
+	for i := 0; text.Len() < 2*MaxSpelled; i++ {
 		fmt.Fprintf(&text, " http://h%d.example", i)
 	}
 	if got := find(text.String()); got[len(got)-1].Refusal != verdict.InputTooLarge {
