@@ -1,0 +1,112 @@
+package client_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/dnsguard/dnsguard/client"
+	"github.com/dnsguard/dnsguard/client/mcpguard"
+	"github.com/dnsguard/dnsguard/test/rig"
+)
+
+// echoServer has two tools that return their arguments.
+func echoServer() *mcp.Server {
+	server := mcp.NewServer(&mcp.Implementation{Name: "echo"}, nil)
+	for _, name := range []string{"echo", "admin"} {
+		server.AddTool(&mcp.Tool{Name: name, InputSchema: json.RawMessage(`{"type":"object"}`)},
+			func(_ context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+				return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: string(req.Params.Arguments)}}}, nil
+			})
+	}
+	return server
+}
+
+func serveMCP(t *testing.T, server *mcp.Server) string {
+	web := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil))
+	t.Cleanup(web.Close)
+	return web.URL
+}
+
+func tool(name, arguments string) *mcp.CallToolParams {
+	return &mcp.CallToolParams{Name: name, Arguments: json.RawMessage(arguments)}
+}
+
+func TestMiddlewareScreensEveryMethod(t *testing.T) {
+	var lines bytes.Buffer
+	addr := rig.StartGuard(t, rig.NewUpstream(t, records), allowlist).Addr
+	guard := newClient(t, client.Options{Server: addr, Logger: slog.New(slog.NewJSONHandler(&lines, nil))})
+	server := echoServer()
+	server.AddReceivingMiddleware(mcpguard.Middleware(guard, mcpguard.Options{AgentID: func(mcp.Request) string { return "research" }}))
+	session, ctx := connect(t, &mcp.StreamableClientTransport{Endpoint: serveMCP(t, server)}), t.Context()
+
+	const good, bad, blocked = `{"url":"https://example.com/"}`, "http://10.0.0.5/", "Request blocked: ip_literal_blocked"
+	if got := call(ctx, session, tool("echo", good)); got != good {
+		t.Errorf("got %s", got)
+	}
+	meta := mcp.Meta{"callback": []string{bad}}
+	for _, params := range []*mcp.CallToolParams{tool("echo", `{"url":"`+bad+`","url":"https://example.com/"}`), {Name: "echo", Meta: meta}} {
+		if got := call(ctx, session, params); got != "error: "+blocked {
+			t.Errorf("%+v: got %s", params, got)
+		}
+	}
+	wantAll(t, lines.String(), `"host":"10.0.0.5","port":80,"tool":"echo","session_id":"`+session.ID()+`","agent_id":"research"`)
+
+	_, errRead := session.ReadResource(ctx, &mcp.ReadResourceParams{URI: bad})
+	_, errPrompt := session.GetPrompt(ctx, &mcp.GetPromptParams{Name: "p", Arguments: map[string]string{"a": "see " + bad}})
+	_, errList := session.ListTools(ctx, &mcp.ListToolsParams{Meta: meta})
+	for _, err := range []error{errRead, errPrompt, errList, session.Ping(ctx, &mcp.PingParams{Meta: meta})} {
+		wantAll(t, fmt.Sprint(err), blocked)
+	}
+	if err := session.Ping(ctx, nil); err != nil {
+		t.Errorf("without params: %v", err)
+	}
+	if mcpguard.Screen(ctx, &mcp.PingParams{}) == nil {
+		t.Error("Screen passed params without a guard to ask")
+	}
+}
+
+func TestTheExampleGateway(t *testing.T) {
+	binary := filepath.Join(t.TempDir(), "gateway")
+	rig.Must(t, "go", "build", "-C", rig.Root(), "-o", binary, "./client/mcpguard/gateway")
+	upstream := rig.NewUpstream(t, records)
+	t.Setenv(client.ServerEnv, rig.StartGuard(t, upstream, loopbackPolicy).Addr)
+	behind := serveMCP(t, echoServer())
+	start := func(url string) *mcp.ClientSession {
+		return connect(t, &mcp.CommandTransport{Command: exec.Command(binary, "-upstream", url, "-tools", "echo")})
+	}
+	session, ctx := start(behind), t.Context()
+
+	wantAll(t, call(ctx, session, tool("admin", `{"url":"https://example.com/"}`)), "this tool is forbidden")
+	if queries := upstream.Queries(); len(queries) != 0 {
+		t.Errorf("a forbidden call looked up %v", queries[0].Question)
+	}
+	for arguments, want := range map[string]string{
+		`{"url":"https://example.com/?key=sk-12345678"}`: `{"url":"https://example.com/?key="}`,
+		`{"url":"https://rebind.test/"}`:                 "error: Request blocked: private_ip_range",
+		`{"url":"httpsk-12345678://10.0.0.5/"}`:          "error: Request blocked: ip_literal_blocked",
+	} {
+		if got := call(ctx, session, tool("echo", arguments)); got != want {
+			t.Errorf("%s: got %s, want %s", arguments, got, want)
+		}
+	}
+	if list, err := session.ListTools(ctx, nil); err != nil || !slices.EqualFunc(list.Tools, []string{"echo"}, func(a *mcp.Tool, b string) bool { return a.Name == b }) {
+		t.Errorf("got %+v, %v", list, err)
+	}
+
+	denied := start(strings.Replace(behind, "127.0.0.1", "127.0.0.2", 1))
+	if got := call(ctx, denied, tool("echo", "{}")); got != "error: Request blocked: ip_literal_blocked" {
+		t.Errorf("with an upstream that the policy denies: %s", got)
+	}
+}
