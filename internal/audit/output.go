@@ -3,6 +3,7 @@ package audit
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log"
@@ -40,7 +41,7 @@ func openOutput(path string) (*output, error) {
 		return nil, fmt.Errorf("cannot write audit lines: %w; name a file in a directory that this user may write to, or stdout", err)
 	}
 	// Every writer holds a shared lock. Two that went on with one chain would fork it.
-	o.alone = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != syscall.EWOULDBLOCK //nolint:errorlint // A bare errno.
+	o.alone = !errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 	o.use(file)
 	o.tail = readTail(path)
 	o.midLine = o.alone && len(o.tail) > 0 && !bytes.HasSuffix(o.tail, []byte("\n"))
