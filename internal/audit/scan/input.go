@@ -132,12 +132,14 @@ const BatchLen = 32
 // Batches is like Entries, for a reader that gains from looking ahead.
 func (in Input) Batches(visit func([]Entry) error) error {
 	var (
-		p     Parser
-		batch [BatchLen]Entry
-		n     int
-		text  []byte // what the entries point into
+		p            Parser
+		batch        [BatchLen]Entry
+		n            int
+		text         []byte // what the entries point into
+		damaged      int
+		firstDamaged Place
 	)
-	err := in.Objects(func(object []byte, _ Place) (audited bool, err error) {
+	err := in.Objects(func(object []byte, at Place) (audited bool, err error) {
 		e, start := &batch[n], len(text)
 		text = append(text, object...)
 		p.parse(text[start:], e)
@@ -145,6 +147,11 @@ func (in Input) Batches(visit func([]Entry) error) error {
 			return false, ErrVersion
 		}
 		if e.Form == Other || e.Form == Torn {
+			if e.Form == Torn || bytes.Contains(object, []byte(`","verdict":"`)) {
+				if damaged++; damaged == 1 {
+					firstDamaged = at
+				}
+			}
 			text = text[:start]
 			return false, nil
 		}
@@ -156,6 +163,9 @@ func (in Input) Batches(visit func([]Entry) error) error {
 	})
 	if err != nil {
 		return err
+	}
+	if damaged > 0 {
+		fmt.Fprintf(in.Warnings, "%s: skipped a torn or damaged audit line (%d in all)\n", in.Name(firstDamaged), damaged)
 	}
 	return visit(batch[:n])
 }

@@ -47,7 +47,7 @@ func TestLinesAsToolsPrintThem(t *testing.T) {
 		"compose":          "\x1b[36mdnsguard-1  | \x1b[0m" + server + "\n",
 		"spaces":           strings.ReplaceAll(server, `":`, `": `),
 		"a later field":    strings.Replace(server, `"host"`, `"new":{"host":"b"},"host"`, 1),
-		"among others":     ".:53\n[INFO] {\n" + `{"time":"2027-01-02T09:14:22Z","event":"start","version":9}` + "\n" + server[:90] + "\n" + server,
+		"among others":     ".:53\n[INFO] {\n" + `{"time":"2027-01-02T09:14:22Z","event":"start","version":9}` + "\n" + server,
 	} {
 		if got, warnings := hosts(t, text); !slices.Equal(got, []string{"a.example"}) || warnings != "" {
 			t.Errorf("%s: got %q, %s", name, got, warnings)
@@ -59,6 +59,10 @@ func TestWarnings(t *testing.T) {
 	got, warnings := hosts(t, strings.Repeat("x", 2*audit.MaxLineLen)+server+"\n"+server)
 	if len(got) != 1 || !strings.HasPrefix(warnings, "stdin:1: skipped") {
 		t.Errorf("a long line: %q, %s", got, warnings)
+	}
+	got, warnings = hosts(t, server+"\n"+server[:90]+"\n"+strings.Replace(server, "443", `"443"`, 1))
+	if len(got) != 1 || warnings != "stdin:2: skipped a torn or damaged audit line (2 in all)\n" {
+		t.Errorf("damaged lines: %q, %s", got, warnings)
 	}
 	if _, warnings = hosts(t, "\x1f\x8b\x08"); !strings.Contains(warnings, "zcat") {
 		t.Errorf("no audit lines: %q", warnings)
