@@ -1,0 +1,98 @@
+package guard
+
+import (
+	"bytes"
+	"net"
+	"net/netip"
+	"testing"
+
+	"github.com/miekg/dns"
+	"pgregory.net/rapid"
+)
+
+var (
+	deniedAddrs = []string{
+		"10.11.12.13", "169.254.169.254", "127.7.7.7", "168.63.129.16", "100.100.100.200", "8.8.4.4", "fd00::77", "fe80::77",
+		"::ffff:10.11.12.13", "64:ff9b::a9fe:a9fe", "2002:a0b:c0d::1", "2606:2800::5efe:a0b:c0d", "64:ff9b::808:404",
+	}
+	someAddr  = rapid.OneOf(rapid.SampledFrom([]string{"93.184.216.34", "2606:2800:220:1::1"}), rapid.SampledFrom(deniedAddrs))
+	someOwner = rapid.SampledFrom([]string{"a.test.", "A.TEST.", "b.test.", "c.test.", "localhost.", `odd\.one.test.`, "."})
+	someTypes = []uint16{dns.TypeA, dns.TypeAAAA, dns.TypeHTTPS, dns.TypeSVCB, dns.TypeMX, dns.TypeCNAME, dns.TypeL32, dns.TypeAPL, dns.TypeANY}
+
+	someRecord = rapid.Custom(func(t *rapid.T) dns.RR {
+		owner, addr := someOwner.Draw(t, "owner"), someAddr.Draw(t, "addr")
+		ip := net.IP(netip.MustParseAddr(addr).Unmap().AsSlice())
+		var hint dns.SVCBKeyValue = &dns.SVCBIPv6Hint{Hint: []net.IP{ip}}
+		if len(ip) == net.IPv4len {
+			hint = &dns.SVCBIPv4Hint{Hint: []net.IP{ip}}
+		}
+		rr := rapid.SampledFrom([]dns.RR{
+			addressRecord(owner, addr), addressRecord(owner, addr), addressRecord("a.test.", addr),
+			&dns.CNAME{Hdr: header(owner, dns.TypeCNAME), Target: someOwner.Draw(t, "target")},
+			&dns.MX{Hdr: header(owner, dns.TypeMX), Mx: "b.test."},
+			&dns.SVCB{Hdr: header(owner, dns.TypeSVCB), Priority: 1, Target: ".", Value: []dns.SVCBKeyValue{hint}},
+			&dns.HTTPS{SVCB: dns.SVCB{Hdr: header(owner, dns.TypeHTTPS), Priority: 1, Target: ".", Value: []dns.SVCBKeyValue{hint}}},
+			&dns.L32{Hdr: header(owner, dns.TypeL32), Locator32: net.IPv4(10, 11, 12, 13)},
+			&dns.APL{Hdr: header(owner, dns.TypeAPL), Prefixes: []dns.APLPrefix{{Network: net.IPNet{IP: ip, Mask: net.CIDRMask(8*len(ip), 8*len(ip))}}}},
+		}).Draw(t, "record")
+		rr.Header().Class = rapid.SampledFrom([]uint16{dns.ClassINET, dns.ClassINET, dns.ClassINET, dns.ClassCHAOS}).Draw(t, "class")
+		return rr
+	})
+	someReply = rapid.Custom(func(t *rapid.T) *dns.Msg {
+		section := rapid.SliceOfN(someRecord, 0, 4)
+		return &dns.Msg{
+			MsgHdr: dns.MsgHdr{Rcode: rapid.SampledFrom([]int{0, 0, 0, 0, 2, 3}).Draw(t, "rcode"), Truncated: rapid.IntRange(0, 9).Draw(t, "tc") == 9},
+			Answer: section.Draw(t, "answer"), Ns: section.Draw(t, "authority"), Extra: section.Draw(t, "additional"),
+		}
+	})
+)
+
+// TestNoDeniedAddressInAnyReply holds the main promise, whatever upstream says, on the bytes of every kind of reply.
+func TestNoDeniedAddressInAnyReply(t *testing.T) {
+	log, answers := openAudit(t), 0
+	rapid.Check(t, func(t *rapid.T) {
+		replies := map[uint16]*dns.Msg{}
+		for _, qtype := range someTypes {
+			replies[qtype] = someReply.Draw(t, dns.TypeToString[qtype])
+		}
+		action := rapid.SampledFrom([]string{"refuse", "strip"}).Draw(t, "action")
+		b := must(newBench(log, "guard {\nallow a.test\ndeny_cidr 8.8.4.0/24\naction "+action+"\n}", func(query *dns.Msg) *dns.Msg {
+			reply := replies[query.Question[0].Qtype].Copy()
+			reply.Question = query.Question
+			return reply
+		}))
+		for _, name := range []string{"a.test.", "b.test.", "c.test."} { // the last two through the held chain
+			for _, qtype := range append([]uint16{dns.TypeTXT}, someTypes...) {
+				query := new(dns.Msg).SetQuestion(name, qtype).SetEdns0(1232, true)
+				if query.Id = 1; qtype == dns.TypeTXT {
+					query.Question[0].Qclass = dns.ClassCHAOS
+				}
+				reply := b.normal(query, true)
+				var m dns.Msg
+				if err := m.Unpack(reply); err != nil {
+					t.Fatalf("%s: %v", query.Question, err)
+				}
+				if qtype == dns.TypeA {
+					answers += len(m.Answer)
+				}
+				reply = append(reply, b.fast(must(query.Pack()))...)
+				for _, denied := range deniedAddrs {
+					if addr := netip.MustParseAddr(denied); bytes.Contains(reply, addr.AsSlice()) || bytes.Contains(reply, []byte(addr.String())) {
+						t.Fatalf("%s is in the reply:\n%s", denied, &m)
+					}
+				}
+			}
+		}
+	})
+	if answers == 0 {
+		t.Error("no case was answered, so none tested anything")
+	}
+}
+
+func TestPanicAfterTheGuardIsServfail(t *testing.T) {
+	b := must(newBench(openAudit(t), "guard", func(*dns.Msg) *dns.Msg { panic("bad plugin") }))
+	var m dns.Msg
+	if err := m.Unpack(b.normal(new(dns.Msg).SetQuestion("a.test.", dns.TypeA), false)); err != nil || m.Rcode != dns.RcodeServerFailure {
+		t.Fatalf("got %v, %v", &m, err)
+	}
+}

@@ -1,0 +1,179 @@
+package test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/dnsguard/dnsguard/test/rig"
+)
+
+// keepAsking asks for A records over UDP until finish, which returns how many it asked. Every query must get a reply.
+func keepAsking(t *testing.T, g *rig.Guard, askers int, name func(i int) string, check func(name string, reply *dns.Msg)) (finish func() int) {
+	var done atomic.Bool
+	var asked atomic.Int64
+	var running sync.WaitGroup
+	for range askers {
+		running.Go(func() {
+			for client := (dns.Client{Timeout: rig.Patience / 3}); !done.Load(); time.Sleep(time.Millisecond) {
+				name := name(int(asked.Add(1)))
+				reply, _, err := client.Exchange(rig.Query(name, dns.TypeA), g.Addr)
+				if err != nil {
+					t.Errorf("%s: %v", name, err)
+					return
+				}
+				check(name, reply)
+			}
+		})
+	}
+	finish = func() int {
+		done.Store(true)
+		running.Wait()
+		return int(asked.Load())
+	}
+	t.Cleanup(func() { finish() })
+	return finish
+}
+
+func scrape(t *testing.T, addr string) string {
+	t.Helper()
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get("http://" + addr + "/metrics")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(body)
+}
+
+// metric sums the series that start with prefix.
+func metric(metrics, prefix string) (sum float64) {
+	for _, match := range regexp.MustCompile(`(?m)^`+regexp.QuoteMeta(prefix)+`\S* (\S+)$`).FindAllStringSubmatch(metrics, -1) {
+		value, _ := strconv.ParseFloat(match[1], 64)
+		sum += value
+	}
+	return sum
+}
+
+// replaceList renames a new list over the old, dated so that a reload need not wait for it.
+func replaceList(t *testing.T, dir, name, content string) {
+	t.Helper()
+	path, longAgo := rig.WriteFile(t, dir, name+".new", content), time.Now().Add(-time.Hour)
+	if err := os.Chtimes(path, longAgo, longAgo); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Rename(path, filepath.Join(dir, name)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestHundredReloadsAndListEditsUnderLoad(t *testing.T) {
+	upstream, metrics := rig.NewUpstream(t, anyHost), rig.FreeAddr(t)
+	g := &rig.Guard{Addr: rig.FreeAddr(t), Dir: t.TempDir(), Upstream: upstream.Addr}
+	replaceList(t, g.Dir, "deny", "evil.any.test\n")
+	corefile := func(plugins, rules string) string {
+		return g.Block("prometheus " + metrics + "\n" + plugins + "\nguard {\ndeny_file deny\ntimeout 1m\n" + rules + "\n}")
+	}
+	g.Start(t, corefile("", ""))
+	g.Ask(t, "warm.any.test", dns.TypeA)
+	before := scrape(t, metrics)
+
+	finish := keepAsking(t, g, 4, func(i int) string { return []string{"evil.any.test", "good.any.test", fmt.Sprintf("n%d.any.test", i)}[i%3] },
+		func(name string, reply *dns.Msg) {
+			if denied := name == "evil.any.test"; denied != (reasonOf(reply) == "domain_denied") || denied == (len(reply.Answer) == 1) {
+				t.Errorf("%s: got %s", name, reply)
+			}
+		})
+	for i := range 100 {
+		replaceList(t, g.Dir, "deny", fmt.Sprintf("edit%d.test\nevil.any.test\n", i))
+		// Among the good reloads: a typo, a port that is taken, and the fast path going off.
+		text, good := corefile("", ""), true
+		switch i % 10 {
+		case 3:
+			text, good = corefile("", "unlisted alow"), false
+		case 5:
+			text, good = text+".:53 {\nbind 192.0.2.1\nguard\n}\n", false
+		case 7:
+			text = corefile("acl", "")
+		case 9: // the watcher's turn at an edit
+			seen := strings.Count(g.Output(), "Loaded deny")
+			rig.Eventually(t, "the edit", func() bool { return strings.Count(g.Output(), "Loaded deny") > seen })
+		}
+		if g.Reload(t, text) != good {
+			t.Fatalf("reload %d: want taken = %v", i, good)
+		}
+	}
+	asked := finish() + 1
+
+	// The forward plugin keeps idle sockets to upstream; a last reload closes them.
+	g.Reload(t, corefile("", ""))
+	rig.Eventually(t, "goroutines and descriptors to return to their start", func() bool {
+		after := scrape(t, metrics)
+		return metric(after, "go_goroutines") <= metric(before, "go_goroutines")+2 && metric(after, "process_open_fds") <= metric(before, "process_open_fds")+2
+	})
+	counted := metric(scrape(t, metrics), "coredns_guard_decisions_total")
+	g.Stop(t)
+	audited := 0
+	for _, line := range auditLines(t, g.Output()) {
+		audited += line.Count
+	}
+	if audited != asked || int(counted) != asked {
+		t.Errorf("asked %d, audited %d, counted %v", asked, audited, counted)
+	}
+	for _, query := range upstream.Queries() {
+		if query.Question[0].Name == "evil.any.test." {
+			t.Fatal("the denied name went upstream")
+		}
+	}
+}
+
+func TestReloadPluginStillWatchesAfterSIGUSR1(t *testing.T) {
+	g := rig.StartGuard(t, rig.NewUpstream(t, anyHost), "reload 2s 0s\nguard")
+	g.Reload(t, g.Block("reload 2s 0s\nguard"))
+	rig.WriteFile(t, g.Dir, "Corefile", g.Block("guard {\ndeny any.test\n}"))
+	rig.Eventually(t, "the new policy", func() bool { return reasonOf(g.Ask(t, "a.any.test", dns.TypeA)) == "domain_denied" })
+}
+
+func TestUnreadOutputHoldsUpNeitherReloadNorExit(t *testing.T) {
+	g := &rig.Guard{Addr: rig.FreeAddr(t), Dir: t.TempDir(), Upstream: rig.NewUpstream(t, anyHost).Addr}
+	unread, output, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unread.Close()
+	defer output.Close()
+	cmd := exec.Command(rig.Binary(t, "dnsguard"), "-conf", rig.WriteFile(t, g.Dir, "Corefile", g.Block("guard {\nunlisted deny\n}")))
+	cmd.Stdout = output
+	g.Process = rig.Spawn(t, cmd)
+	if _, err := unread.Read(make([]byte, 1)); err != nil { // the first byte of the line that says it is ready
+		t.Fatal(err)
+	}
+	for i := range 2000 {
+		g.Ask(t, fmt.Sprintf("n%d.any.test", i), dns.TypeA)
+	}
+	rig.WriteFile(t, g.Dir, "Corefile", g.Block("guard"))
+	if err := cmd.Process.Signal(syscall.SIGUSR1); err != nil {
+		t.Fatal(err)
+	}
+	rig.Eventually(t, "the new policy", func() bool { return len(g.Ask(t, "a.any.test", dns.TypeA).Answer) == 1 })
+	if code := g.Stop(t); code != 0 {
+		t.Errorf("exit %d", code)
+	}
+}
