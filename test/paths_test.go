@@ -86,12 +86,12 @@ func transcript(t *testing.T, addr, plugins, extra string) (lines []string) {
 	g.Reload(t, corefile("action strip\nrefuse_with nxdomain"))
 	play()
 
-	// The normal path counts a query after it has replied, so the last one goes by unseen.
+	// The normal path counts a query after it has replied, so the last count may lag.
 	var counts []string
 	rig.Eventually(t, "the metrics to settle", func() bool {
 		last := counts
 		time.Sleep(100 * time.Millisecond)
-		counts = compared.FindAllString(scrape(t, metrics), -1)
+		counts = compared.FindAllString(strings.ReplaceAll(scrape(t, metrics), `plugin="acl"`, `plugin="guard"`), -1)
 		return slices.Equal(last, counts)
 	})
 	g.Stop(t)

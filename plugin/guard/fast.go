@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"slices"
 	"unsafe"
 
 	"github.com/coredns/coredns/core/dnsserver"
@@ -26,8 +27,10 @@ func newFastHandler(g *Guard, server *dnsserver.Server) *fastHandler {
 	g.server.Store(server)
 	ctx := context.WithValue(context.WithValue(context.Background(), dnsserver.Key{}, server), dnsserver.LoopKey{}, 0)
 	h := &fastHandler{guard: g, server: server, ctx: ctx}
-	if g.block.Handler("prometheus") != nil {
-		h.stats = newRequestStats(server.Addr)
+	// That plugin credits a reply to the plugin right after it.
+	chain := append(g.pluginsAhead(), pluginName)
+	if i := slices.Index(chain, "prometheus"); i >= 0 {
+		h.stats = newRequestStats(server.Addr, chain[i+1])
 	}
 	return h
 }

@@ -70,7 +70,7 @@ func TestNoDeniedAddressInAnyReply(t *testing.T) {
 				reply := b.normal(query, true)
 				var m dns.Msg
 				if err := m.Unpack(reply); err != nil {
-					t.Fatalf("%s: %v", query.Question, err)
+					t.Fatalf("%v: %v", query.Question, err)
 				}
 				if qtype == dns.TypeA {
 					answers += len(m.Answer)

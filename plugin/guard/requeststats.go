@@ -27,7 +27,7 @@ var namedTypes = []uint16{
 	dns.TypeRRSIG, dns.TypeSOA, dns.TypeSRV, dns.TypeTXT, dns.TypeHTTPS, dns.TypeSVCB, dns.TypeIXFR, dns.TypeAXFR, dns.TypeANY,
 }
 
-func newRequestStats(server string) *requestStats {
+func newRequestStats(server, replier string) *requestStats {
 	// The fast path serves only the root zone, with no view.
 	counter := func(vec *prometheus.CounterVec, labels ...string) func() prometheus.Counter {
 		return sync.OnceValue(func() prometheus.Counter { return vec.WithLabelValues(append([]string{server, ".", ""}, labels...)...) })
@@ -48,7 +48,7 @@ func newRequestStats(server string) *requestStats {
 		}
 	}
 	for rcode := range s.responses {
-		s.responses[rcode] = counter(vars.ResponseRcode, dns.RcodeToString[rcode], pluginName)
+		s.responses[rcode] = counter(vars.ResponseRcode, dns.RcodeToString[rcode], replier)
 	}
 	return s
 }
