@@ -95,7 +95,9 @@ func TestHundredReloadsAndListEditsUnderLoad(t *testing.T) {
 	g.Ask(t, "warm.any.test", dns.TypeA)
 	before := scrape(t, metrics)
 
-	finish := keepAsking(t, g, 4, func(i int) string { return []string{"evil.any.test", "good.any.test", fmt.Sprintf("n%d.any.test", i)}[i%3] },
+	finish := keepAsking(t, g, 4, func(i int) string {
+		return []string{"evil.any.test", "good.any.test", fmt.Sprintf("n%d.any.test", i)}[i%3]
+	},
 		func(name string, reply *dns.Msg) {
 			if denied := name == "evil.any.test"; denied != (reasonOf(reply) == "domain_denied") || denied == (len(reply.Answer) == 1) {
 				t.Errorf("%s: got %s", name, reply)

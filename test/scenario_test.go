@@ -122,7 +122,9 @@ func (s *story) sleep(_ bool, args []string) {
 }
 
 // setRecords is "upstream FILE".
-func (s *story) setRecords(_ bool, args []string) { s.upstream.SetRecords(s.tb, s.ts.ReadFile(args[0])) }
+func (s *story) setRecords(_ bool, args []string) {
+	s.upstream.SetRecords(s.tb, s.ts.ReadFile(args[0]))
+}
 
 // asked prints what upstream was asked since the last time, sorted.
 func (s *story) asked(bool, []string) {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	golog "log"
 	"os"
+	"regexp"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
@@ -31,6 +32,9 @@ const bareCorefile = `.:%s {
 }
 `
 
+// bareReturn finds a line end that CoreDNS does not take for one, so that a comment would run on over the rules after it.
+var bareReturn = regexp.MustCompile(`\r[^\r\n]`)
+
 // readCorefile reads the Corefile at path, or standard input for "stdin" as CoreDNS does.
 func readCorefile(path string) (caddy.Input, error) {
 	file := os.Stdin
@@ -46,6 +50,9 @@ func readCorefile(path string) (caddy.Input, error) {
 		return nil, err
 	} else if len(text) > maxCorefile {
 		return nil, fmt.Errorf("%s is larger than %d MiB: move its names to allow_file and deny_file lists", path, maxCorefile>>20)
+	}
+	if at := bareReturn.FindIndex(text); at != nil {
+		return nil, fmt.Errorf("%s:%d: lines end in a bare carriage return: save the file with LF or CRLF", path, 1+bytes.Count(text[:at[0]], []byte("\n")))
 	}
 	// CoreDNS would put its default in the place of an empty file. Other faults it reports itself.
 	if blocks, err := caddyfile.Parse(path, bytes.NewReader(text), nil); err == nil && len(blocks) == 0 {
