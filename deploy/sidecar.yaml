@@ -6,7 +6,7 @@ metadata:
 data:
   Corefile: |
     .:1053 {
-        bind lo
+        bind 127.0.0.1
         errors
         reload
         ready :9154

@@ -64,10 +64,15 @@ func TestImage(t *testing.T) {
 		}
 		volume := t.TempDir()
 		check(t, os.Chmod(volume, 0o755))
-		rig.WriteFile(t, volume, "Corefile", objects[core.ConfigMap](t, manifest, "ConfigMap")[0].Data["Corefile"])
+		corefile := objects[core.ConfigMap](t, manifest, "ConfigMap")[0].Data["Corefile"]
+		rig.WriteFile(t, volume, "Corefile", corefile)
 
-		wantFence(t, fromPod(spec, sidecar), fromPod(spec, spec.Containers[0]), volume+":"+sidecar.VolumeMounts[0].MountPath, func(runningGuard) {
+		wantFence(t, fromPod(spec, sidecar), fromPod(spec, spec.Containers[0]), volume+":"+sidecar.VolumeMounts[0].MountPath, func(g runningGuard) {
 			awaitProbe(t, podAddr, sidecar, sidecar.StartupProbe)
+			// A typo in the ConfigMap must not get the guard killed, since it could not start again.
+			rig.WriteFile(t, volume, "Corefile", strings.Replace(corefile, "unlisted", "unlsted", 1))
+			rig.Must(t, "podman", podman("kill", "--signal=USR1", g.name)...)
+			g.Await(t, "[ERROR] SIGUSR1")
 			awaitProbe(t, podAddr, sidecar, sidecar.LivenessProbe)
 		})
 	})
@@ -89,11 +94,11 @@ func TestImage(t *testing.T) {
 // attempts is what the agent tries. Each prints its name if it gets through.
 const attempts = `
 try() { name=$1; shift; if "$@" >/dev/null 2>&1; then echo "$name"; fi; }
-try allowed  curl -m 30 http://example.com/
-try unlisted curl -m 30 http://other.example/
-try literal  curl -m 30 http://` + otherHost + `/
-try private  curl -m 30 http://` + innerHost + `/
-try resolver sh -c 'dig +short @` + nameserver + ` rebind.example | grep -F ` + innerHost + `'
+try allowed  curl -m $patience http://example.com/
+try unlisted curl -m $patience http://other.example/
+try literal  curl -m $patience http://` + otherHost + `/
+try private  curl -m $patience http://` + innerHost + `/
+try resolver sh -c "dig +short +tries=1 +time=$patience @` + nameserver + ` rebind.example | grep -F ` + innerHost + `"
 try firewall nft list tables
 `
 
@@ -101,25 +106,26 @@ try firewall nft list tables
 func wantFence(t *testing.T, guard, agent container, volume string, awaitStart func(runningGuard)) {
 	t.Helper()
 	network := newPodNetwork(t)
-	wantThrough := func(when string, want ...string) {
+	wantThrough := func(when string, seconds int, want ...string) {
 		t.Helper()
-		if got := strings.Fields(agent.shell(t, network, attempts)); !slices.Equal(got, want) {
+		if got := strings.Fields(agent.shell(t, network, fmt.Sprint("patience=", seconds, attempts))); !slices.Equal(got, want) {
 			t.Errorf("%s: %v got through, want %v", when, got, want)
 		}
 	}
-	wantThrough("with no guard", "allowed", "unlisted", "literal", "private", "resolver")
+	wantThrough("with no guard", 30, "allowed", "unlisted", "literal", "private", "resolver")
 
 	running := guard.start(t, network, "--volume="+volume+":ro")
 	awaitStart(running)
-	wantThrough("behind the fence", "allowed")
+	wantThrough("behind the fence", 30, "allowed")
 	// Podman, unlike Docker and Kubernetes, passes added capabilities on as ambient ones.
 	// With none of those left, NET_ADMIN has come from the file, as it must there.
 	running.wantStatus(t, map[string]string{"Uid": "10053", "CapEff": onlyNetAdmin, "CapAmb": noCapabilities, "NoNewPrivs": "1"})
 	running.Await(t, "connection_blocked")
+	wantText(t, rig.Must(t, "podman", agent.run(network, "--entrypoint=guardcheck", image, "-doctor")...), "a fence stands", "ok   user")
 
 	rig.Must(t, "podman", podman("kill", running.name)...)
 	rig.Eventually(t, "the guard to end", running.Exited)
-	wantThrough("with the guard dead")
+	wantThrough("with the guard dead", 1) // its queries get no reply
 }
 
 // newPodNetwork makes a namespace whose only route leads to the test hosts, and returns podman's name for it.

@@ -116,3 +116,13 @@ tests:
       - expr: *firing
         eval_time: 24m
         exp_samples: []
+
+  - name: a fence that was built again
+    interval: 1m
+    input_series:
+      - series: coredns_guard_fence_repairs_total
+        values: 0x5 1x30
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 7m
+        exp_samples: [{labels: '{alertname="DnsguardFenceRepaired"}', value: 1}]

@@ -69,3 +69,11 @@ groups:
         annotations:
           summary: An edit to a list file was refused, and the last good list is in force.
           description: The log names the file and line. Until it is mended, a restarted guard will not come up.
+
+      - alert: DnsguardFenceRepaired
+        expr: increase(coredns_guard_fence_repairs_total[10m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: A fence's table had to be built again.
+          description: Something else in the pod holds NET_ADMIN, or the kernel refused a write. Connections made before the repair stay open.
