@@ -18,8 +18,8 @@ import (
 )
 
 // startCluster runs etcd and an API server on loopback, points kubectl and helm
-// at them, and returns the path of the server's certificate. There is no kubelet
-// or controller, so a test writes a pod's status itself.
+// at them, and returns the path of the server's certificate. There is no kubelet,
+// so a test writes a pod's status itself.
 func startCluster(t *testing.T) (certificate string) {
 	t.Helper()
 	dir := t.TempDir()
@@ -81,13 +81,6 @@ metadata: {name: default, namespace: %[1]s}
 `, name, level))
 }
 
-func createPod(t *testing.T, metadata meta.ObjectMeta, spec core.PodSpec) {
-	t.Helper()
-	manifest, err := json.Marshal(core.Pod{TypeMeta: meta.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: metadata, Spec: spec})
-	check(t, err)
-	create(t, string(manifest))
-}
-
 // pod is an agent's pod, with the address that its queries come from.
 type pod struct {
 	namespace, name, addr string
@@ -97,8 +90,13 @@ type pod struct {
 // schedule creates the pod on a node, as yet without an address.
 func (p pod) schedule(t *testing.T) {
 	t.Helper()
-	createPod(t, meta.ObjectMeta{Namespace: p.namespace, Name: p.name, Labels: p.labels},
-		core.PodSpec{NodeName: "node", Containers: []core.Container{{Name: "agent", Image: "agent"}}})
+	manifest, err := json.Marshal(core.Pod{
+		TypeMeta:   meta.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		ObjectMeta: meta.ObjectMeta{Namespace: p.namespace, Name: p.name, Labels: p.labels},
+		Spec:       core.PodSpec{NodeName: "node", Containers: []core.Container{{Name: "agent", Image: "agent"}}},
+	})
+	check(t, err)
+	create(t, string(manifest))
 }
 
 // report writes the pod's phase and address, as its kubelet would.

@@ -16,7 +16,7 @@ import (
 
 // TestKubernetes installs the chart on a real API server, and runs a replica from what the server then holds.
 func TestKubernetes(t *testing.T) {
-	rig.Need(t, "etcd", "kube-apiserver", "kubectl", "helm", "setpriv")
+	rig.Need(t, "etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "setpriv")
 	if !isolate(t) {
 		return
 	}
@@ -30,10 +30,13 @@ func TestKubernetes(t *testing.T) {
 	notes := install(t, "dnsguard", "-f", "testdata/values.yaml")
 	deployment := decode[apps.Deployment](t, kubectl(t, "get", "deployment", "-n", "dnsguard", "dnsguard", "-o", "json"))
 
-	t.Run("a replica is admitted as restricted", func(t *testing.T) {
-		metadata := deployment.Spec.Template.ObjectMeta
-		metadata.Namespace, metadata.Name = "dnsguard", "replica"
-		createPod(t, metadata, deployment.Spec.Template.Spec)
+	t.Run("two replicas are admitted as restricted, under the disruption budget", func(t *testing.T) {
+		rig.Spawn(t, exec.Command("kube-controller-manager", "--kubeconfig="+os.Getenv("KUBECONFIG"), "--leader-elect=false", "--secure-port=0",
+			"--controllers=deployment,replicaset,horizontalpodautoscaling,disruption", "--horizontal-pod-autoscaler-sync-period=1s"))
+		rig.Eventually(t, "two pods", func() bool {
+			return len(strings.Fields(kubectl(t, "get", "pods", "-n", "dnsguard", "-o", "name"))) == 2 &&
+				kubectl(t, "get", "pdb", "-n", "dnsguard", "dnsguard", "-o", "jsonpath={.status.expectedPods}") == "2"
+		})
 	})
 	t.Run("the notes can be pasted into a pod", func(t *testing.T) {
 		_, rest, _ := strings.Cut(notes, "agent pod:\n\n")
@@ -43,9 +46,9 @@ func TestKubernetes(t *testing.T) {
 		wantText(t, kubectl(t, "get", "pod", "-n", "tools", "pasted", "-o", "jsonpath={.spec.dnsPolicy} {.spec.dnsConfig.nameservers}"),
 			fmt.Sprintf("None [%q]", service))
 	})
-	t.Run("the defaults and every option are accepted", func(t *testing.T) {
+	t.Run("the defaults are accepted, and an upgrade to every option", func(t *testing.T) {
 		install(t, "plain", "--set", "service.clusterIP=10.96.0.54")
-		install(t, "full", "-f", "testdata/every-option.yaml")
+		install(t, "plain", "-f", "testdata/every-option.yaml", "--set", "service.clusterIP=10.96.0.54")
 	})
 	t.Run("the account can read no secret and change nothing", func(t *testing.T) {
 		for _, right := range []string{"list secrets", "list configmaps", "patch pods", "create pods", "update services"} {
@@ -81,10 +84,10 @@ func TestKubernetes(t *testing.T) {
 	}
 }
 
-// install installs a release of the chart, and returns its notes. A warning from the API server is a failure.
+// install installs or upgrades a release of the chart, and returns its notes. A warning from the API server is a failure.
 func install(t *testing.T, release string, args ...string) string {
 	t.Helper()
-	r := rig.Run(t, "", "helm", append([]string{"install", release, chart, "-n", "dnsguard"}, args...)...)
+	r := rig.Run(t, "", "helm", append([]string{"upgrade", "--install", release, chart, "-n", "dnsguard"}, args...)...)
 	if r.Code != 0 || strings.Contains(r.Stderr, "Warning") {
 		t.Fatalf("helm install %s: %s", release, r.Stderr)
 	}
