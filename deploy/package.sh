@@ -28,8 +28,9 @@ cd "$root"
 
 # docs DIR copies the manual, and the licences of the modules that the commands are built from.
 docs() {
-	mkdir -p "$1"
-	cp -R ./*.md docs "$1"
+	mkdir -p "$1/plugin/guard"
+	cp -R ./*.md corefile.example docs "$1"
+	cp plugin/guard/README.md "$1/plugin/guard"
 	go list -deps -f '{{with .Module}}{{.Path}} {{.Dir}}{{end}}' ./cmd/... >"$work/modules"
 	sort -u "$work/modules" | while read -r module dir; do
 		for file in "$dir"/LICEN[CS]E* "$dir"/NOTICE* "$dir"/COPYING*; do

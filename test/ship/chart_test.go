@@ -1,6 +1,7 @@
 package ship
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -28,26 +29,18 @@ func render(t *testing.T, values string) string {
 	return r.Stdout
 }
 
-func TestChartPassesLint(t *testing.T) {
+func TestDefaultsAreValid(t *testing.T) {
 	rig.Need(t, "helm")
 	rig.Must(t, "helm", "lint", "--strict", chart)
+	validate(t, render(t, "{}"))
 }
 
 func TestEveryOptionReachesTheCorefile(t *testing.T) {
-	corefile := objects[core.ConfigMap](t, render(t, read(t, "testdata/every-option.yaml")), "ConfigMap")[0].Data["Corefile"]
+	corefile := validate(t, render(t, read(t, "testdata/every-option.yaml")))
 	wantText(t, corefile, "allow *.cdn.example.com:8000-8999\n", "deny evil.example\n", "deny_cidr 93.184.217.0/24\n", "ports 443\n",
 		"action strip\n", "min_ttl 10\n", "max_ttl 30m\n", "timeout 1.5s\n", "max_hosts 1000000\n", "refuse_with nxdomain\n",
 		"nat64 64:ff9b:1::/96\n", "search ec2.internal\n", "search *.svc.corp.example ", "audit stdout denials\n", "unlisted log\n",
 		"allow_private db.example.com:5432 10.20.0.0/24\n", "allow_private search.tools.svc.corp.example:80 ", "tls_servername dns.example.com\n")
-
-	dir := t.TempDir()
-	rig.WriteFile(t, dir, "allow.txt", "listed.example\n")
-	rig.WriteFile(t, dir, "deny.txt", "tracker.example\n")
-	rig.WriteFile(t, dir, "key", strings.Repeat("0123456789abcdef", 4))
-	// Outside a cluster the kubernetes plugin wants an endpoint, which validate never dials.
-	corefile = strings.NewReplacer("/etc/dnsguard-lists", dir, "/etc/dnsguard-audit", dir,
-		"pods verified", "pods verified\nendpoint http://"+rig.FreeAddr(t)).Replace(corefile)
-	rig.Must(t, rig.Binary(t, "dnsguard"), "validate", "-conf", rig.WriteFile(t, dir, "Corefile", corefile))
 }
 
 func TestMistakesInValuesAreRefused(t *testing.T) {
@@ -106,4 +99,29 @@ func TestManifestsNameTheChartsVersion(t *testing.T) {
 	wantText(t, read(t, deploy("sidecar.yaml")), "image: dnsguard:"+version+" ")
 	wantText(t, read(t, deploy("compose/compose.yaml")), "image: dnsguard:"+version+"\n")
 	wantText(t, read(t, deploy("../CHANGELOG.md")), "## "+version+"\n")
+}
+
+func TestValuesInTheDocsRender(t *testing.T) {
+	blocks := regexp.MustCompile("(?s)```yaml\n((?:image|profiles):.*?)```").FindAllStringSubmatch(read(t, deploy("../docs/kubernetes.md")), -1)
+	if len(blocks) == 0 {
+		t.Fatal("found no values")
+	}
+	for _, block := range blocks {
+		validate(t, render(t, block[1]))
+	}
+}
+
+// validate has dnsguard check the Corefile in the chart's manifests, and returns it.
+func validate(t *testing.T, manifests string) string {
+	t.Helper()
+	corefile := objects[core.ConfigMap](t, manifests, "ConfigMap")[0].Data["Corefile"]
+	dir := t.TempDir()
+	rig.WriteFile(t, dir, "allow.txt", "listed.example\n")
+	rig.WriteFile(t, dir, "deny.txt", "tracker.example\n")
+	rig.WriteFile(t, dir, "key", strings.Repeat("0123456789abcdef", 4))
+	// Outside a cluster the kubernetes plugin wants an endpoint, which validate never dials.
+	local := strings.NewReplacer("/etc/dnsguard-lists", dir, "/etc/dnsguard-audit", dir, "/etc/resolv.conf", rig.FreeAddr(t),
+		"pods verified", "pods verified\nendpoint http://"+rig.FreeAddr(t)).Replace(corefile)
+	rig.Must(t, rig.Binary(t, "dnsguard"), "validate", "-conf", rig.WriteFile(t, dir, "Corefile", local))
+	return corefile
 }
