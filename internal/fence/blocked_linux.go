@@ -31,7 +31,7 @@ const (
 
 // From linux/netfilter/nfnetlink_log.h.
 const (
-	logPacket = unix.NFNL_SUBSYS_ULOG<<8 | 0
+	logPacket = unix.NFNL_SUBSYS_ULOG << 8
 	logConfig = unix.NFNL_SUBSYS_ULOG<<8 | 1
 
 	configCommand, commandBind = 1, 1
@@ -86,13 +86,13 @@ func bindLogGroup(socket *netlink.Conn) error {
 	config.Bytes(configMode, append(binary.BigEndian.AppendUint32(nil, headerBytes), modeCopyPacket, 0))
 	config.Uint32(configThreshold, 1)
 	config.Uint16(configFlags, flagSequence)
-	attributes, err := config.Encode()
+	encoded, err := config.Encode()
 	if err != nil {
 		return err
 	}
 	_, err = socket.Send(netlink.Message{
 		Header: netlink.Header{Type: logConfig, Flags: netlink.Request | netlink.Acknowledge},
-		Data:   slices.Concat([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0}, net16(logGroup), attributes),
+		Data:   slices.Concat([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0}, net16(logGroup), encoded),
 	})
 	// Reports from an earlier guard's table may come ahead of the acknowledgement.
 	for acknowledged := false; err == nil && !acknowledged; {
@@ -107,25 +107,16 @@ func (b *blockedLog) report(m netlink.Message) {
 	if m.Header.Type != logPacket || len(m.Data) < nfHeaderLen {
 		return
 	}
-	attributes, err := netlink.NewAttributeDecoder(m.Data[nfHeaderLen:])
-	if err != nil {
-		return
-	}
-	attributes.ByteOrder = binary.BigEndian
-	var packet []byte
-	for attributes.Next() {
-		switch attributes.Type() {
-		case packetPayload:
-			packet = attributes.Bytes()
-		case packetSequence:
-			if lost := attributes.Uint32() - b.next; lost > 0 {
-				b.observer.BlockedUnseen(uint64(lost))
-			}
-			b.next = attributes.Uint32() + 1
+	body := m.Data[nfHeaderLen:]
+	if number := attribute(body, packetSequence); len(number) == 4 {
+		sequence := binary.BigEndian.Uint32(number)
+		if lost := sequence - b.next; lost > 0 {
+			b.observer.BlockedUnseen(uint64(lost))
 		}
+		b.next = sequence + 1
 	}
 	b.heard.Store(true)
-	if attempt, ok := parseAttempt(packet); ok {
+	if attempt, ok := parseAttempt(attribute(body, packetPayload)); ok {
 		b.observer.Blocked(attempt)
 	} else {
 		b.observer.BlockedUnseen(1)

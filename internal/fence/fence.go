@@ -22,6 +22,10 @@ import (
 // TableName is the name of the fence's table, in the inet family.
 const TableName = "dnsguard"
 
+// MaxLiterals bounds the ranges of ports in all of Rules.Literals. They go to the kernel
+// in one transaction, which must fit the socket buffer that a rootless container gets.
+const MaxLiterals = 5000
+
 // Rules is what the fence lets through without a grant.
 type Rules struct {
 	// Listeners is where the guard answers plain DNS. An unspecified address
@@ -122,7 +126,8 @@ func (f *Fence) Apply(rules Rules, gate *Gate) error {
 	f.current = gate
 	f.layout = layout{Rules: rules, redirects: f.relay.redirects(rules.Listeners)}
 	if first {
-		f.inherit()
+		now := f.now() // taken first, so that a slow read makes no grant last longer
+		f.ledger.inherit(f.kernel.elements(), now)
 	}
 	changes := f.review()
 	if first || f.fault != nil {
@@ -132,14 +137,6 @@ func (f *Fence) Apply(rules Rules, gate *Gate) error {
 		return f.repair(err)
 	}
 	return f.write(changes)
-}
-
-// inherit enters the grants of an earlier guard in the ledger, since programs still hold those addresses.
-func (f *Fence) inherit() {
-	now := f.now()
-	for _, e := range f.kernel.elements() {
-		f.ledger.inherit(e, now)
-	}
 }
 
 // Review takes back the grants that the policy in force no longer gives.
@@ -158,7 +155,7 @@ func (f *Fence) Review() error {
 
 func (f *Fence) review() changes {
 	f.answers.Clear()
-	changes := f.ledger.review(f.current.judge, f.now())
+	changes := f.ledger.review(f.current.judge)
 	f.grants.Store(int64(len(f.ledger.grants)))
 	return changes
 }

@@ -11,7 +11,7 @@ var ErrHeld = errors.New("a running guard holds the fence of this network namesp
 
 // kernel is the fence's table. Its methods are not called at the same time, but for tampered.
 type kernel interface {
-	// elements returns the grants in the table, or none if it cannot be read.
+	// elements returns the grants in the table: up to a bound, and as far as it can be read.
 	elements() []element
 	// replace swaps the whole table for a new one, with no moment in between.
 	replace(layout, []element) error

@@ -50,21 +50,6 @@ func (k *nftKernel) exists() (found bool, err error) {
 	return found, err
 }
 
-func (k *nftKernel) elements() (all []element) {
-	for _, f := range families {
-		_ = k.line.use(func(c *conn) error {
-			found, err := c.GetSetElements(f.grantSet())
-			for _, raw := range found {
-				if e, ok := f.decode(raw); ok {
-					all = append(all, e)
-				}
-			}
-			return err
-		})
-	}
-	return all
-}
-
 func (k *nftKernel) replace(l layout, elements []element) error {
 	// The grants that fit go in with the table, so they never lapse. The rest follow at once.
 	err := k.line.use(func(c *conn) error {

@@ -109,45 +109,56 @@ func (l *ledger) enter(key grantKey, g grant, c changes) {
 	}
 }
 
-// inherit records an element of an earlier guard's table as a grant. A review must follow.
-func (l *ledger) inherit(e element, now moment) {
-	key := grantKey{e.basis.Host, e.addr}
-	g := l.grants[key]
-	ports := verdict.Ports{{First: max(e.ports.First, 1), Last: e.ports.Last}}
-	l.grants[key] = grant{e.basis, g.ports.Union(ports), max(g.until, now+moment(e.timeout))}
+// inherit records the elements of an earlier guard's table as grants. A review must follow.
+func (l *ledger) inherit(elements []element, now moment) {
+	for _, e := range elements {
+		key := grantKey{e.basis.Host, e.addr}
+		g := l.grants[key]
+		ports := verdict.Ports{{First: max(e.ports.First, 1), Last: e.ports.Last}}
+		l.grants[key] = grant{e.basis, g.ports.Union(ports), max(g.until, now+moment(e.timeout))}
+	}
+	for key, g := range l.grants {
+		l.enter(key, g, nil)
+	}
 }
 
-// review cuts every grant down to what judge gives, and works out the openings anew.
-func (l *ledger) review(judge Judge, now moment) changes {
-	old := *l
-	*l = newLedger()
-	rulings := map[*Basis]ruling{} // an answer is judged once, however many addresses it has
-	for key, g := range old.grants {
-		if g.until <= now {
-			continue
-		}
+// review cuts every grant down to what judge gives.
+func (l *ledger) review(judge Judge) changes {
+	rulings := map[*Basis]ruling{} // a large answer is judged once, not for each address
+	cut := map[netip.Addr]bool{}
+	for key, g := range l.grants {
 		r, judged := rulings[g.basis]
 		if !judged {
-			if r = judge.rule(g.basis); len(g.basis.Addrs) > 1 {
+			if r = judge.rule(g.basis); len(g.basis.Addrs) > 2 {
 				rulings[g.basis] = r
 			}
 		}
-		if ports := r.portsAt(key.addr); !ports.Covers(g.ports) {
-			g.ports = ports
+		ports := r.portsAt(key.addr)
+		if ports.Covers(g.ports) {
+			continue
 		}
-		if len(g.ports) > 0 {
-			l.enter(key, g, nil)
+		cut[key.addr.Unmap()] = true
+		if g.ports = ports; len(ports) > 0 {
+			l.grants[key] = g
+		} else {
+			delete(l.grants, key)
 		}
 	}
+	return l.reopen(cut)
+}
+
+// reopen works out anew the openings at addrs, from the grants that are left there.
+func (l *ledger) reopen(addrs map[netip.Addr]bool) changes {
 	c := changes{}
-	for o, lease := range l.openings {
-		if was, known := old.openings[o]; !known || was.until != lease.until {
-			c.open(o, lease, known)
+	for o := range l.openings {
+		if addrs[o.addr] {
+			delete(l.openings, o)
+			c[o] = change{step: drop}
 		}
 	}
-	for o := range old.openings {
-		if _, kept := l.openings[o]; !kept {
-			c[o] = change{step: drop}
+	for key, g := range l.grants {
+		if addrs[key.addr.Unmap()] {
+			l.enter(key, g, c)
 		}
 	}
 	return c
@@ -177,14 +188,16 @@ type change struct {
 	step step
 }
 
+// open notes a new lease. known says whether the ledger had the opening before.
 func (c changes) open(o opening, l lease, known bool) {
-	step := add
 	if earlier, ok := c[o]; ok {
-		step = earlier.step
-	} else if known {
-		step = renew
+		known = earlier.step != add
 	}
-	c[o] = change{l, step}
+	if known {
+		c[o] = change{l, renew}
+	} else {
+		c[o] = change{l, add}
+	}
 }
 
 func (c changes) elements(now moment) []element {

@@ -37,10 +37,9 @@ var (
 
 func goTo(chain string) rule { return rule{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }
 
-func in(f family) rule         { return rule{meta(expr.MetaKeyNFPROTO), is([]byte{f.nfproto})} }
-func over(t transport) rule    { return rule{meta(expr.MetaKeyL4PROTO), is([]byte{byte(t)})} }
-func notOver(t transport) rule { return rule{meta(expr.MetaKeyL4PROTO), isNot([]byte{byte(t)})} }
-func icmpType(kind byte) rule  { return rule{transportField(reg, 0, 1), is([]byte{kind})} }
+func in(f family) rule        { return rule{meta(expr.MetaKeyNFPROTO), is([]byte{f.nfproto})} }
+func over(t transport) rule   { return rule{meta(expr.MetaKeyL4PROTO), is([]byte{byte(t)})} }
+func icmpType(kind byte) rule { return rule{transportField(reg, 0, 1), is([]byte{kind})} }
 
 // Neither user nor notUser matches a packet that the kernel made itself.
 func user(uid uint32) rule    { return rule{meta(expr.MetaKeySKUID), is(host32(uid))} }
@@ -58,6 +57,14 @@ func to(dest netip.AddrPort) rule { return join(toAddr(dest.Addr()), toPort(dest
 
 func from(source netip.AddrPort) rule {
 	return join(addrIs(familyOf(source.Addr()).source, source.Addr()), portIs(sourcePortAt, source.Port()))
+}
+
+// unreachable matches the ICMP error which says that nothing listens at dest. It quotes the packet that failed.
+func unreachable(dest netip.AddrPort) rule {
+	const quoteAt = 8
+	f := familyOf(dest.Addr())
+	quotedAddr := rule{transportField(reg, quoteAt+f.dest, f.addrType.Bytes), is(dest.Addr().AsSlice())}
+	return join(in(f), over(f.icmp), icmpType(f.unreachable), quotedAddr, portIs(quoteAt+f.headerLen+destPortAt, dest.Port()))
 }
 
 // granted matches if a grant holds the block of 1<<width ports around the port dialled.

@@ -65,14 +65,15 @@ func newRuleset(l layout, uid uint32) []chain {
 // of the other's: the pod's would go past the guard, and the guard's back to itself.
 func separateRules(l layout, uid uint32) []rule {
 	rules := []rule{
-		join(notOver(udp), accept),
+		join(over(tcp), accept),
 		join(over(udp), toPort(dnsPort), notUser(uid), setZone(dnsZone)),
 	}
 	for _, r := range l.redirects {
 		if r.transport == udp {
 			rules = append(rules,
 				join(over(udp), viaLoopback, to(r.to), setZone(dnsZone)),
-				join(over(udp), viaLoopback, from(r.to), setZone(dnsZone)))
+				join(over(udp), viaLoopback, from(r.to), setZone(dnsZone)),
+				join(viaLoopback, unreachable(r.to), setZone(dnsZone))) // so that a query to a dead guard fails at once
 		}
 	}
 	return rules
@@ -94,7 +95,7 @@ func outputRules(uid uint32) []rule {
 		join(in(ipv4), over(unix.IPPROTO_IGMP), accept),
 	}
 	for _, kind := range housekeeping {
-		rules = append(rules, join(in(ipv6), over(unix.IPPROTO_ICMPV6), icmpType(kind), accept))
+		rules = append(rules, join(in(ipv6), over(ipv6.icmp), icmpType(kind), accept))
 	}
 	return append(rules, goTo(refuseChain))
 }

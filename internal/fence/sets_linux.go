@@ -8,8 +8,6 @@ import (
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
-
-	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 const (
@@ -34,11 +32,14 @@ type family struct {
 	nfproto      byte
 	addrType     nftables.SetDatatype
 	source, dest uint32 // offsets in the IP header
+	headerLen    uint32 // without options
+	icmp         transport
+	unreachable  byte // the ICMP type
 }
 
 var (
-	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16}
-	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24}
+	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, 20, unix.IPPROTO_ICMP, 3}
+	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, 40, unix.IPPROTO_ICMPV6, 1}
 	families = []family{ipv4, ipv6}
 )
 
@@ -88,18 +89,6 @@ func (l layout) bytes() int {
 		n += literalBytes * len(literal.Ports)
 	}
 	return n
-}
-
-// decode reads an element of grantSet, and reports whether a guard could have written it.
-func (f family) decode(raw nftables.SetElement) (element, bool) {
-	size := int(f.addrType.Bytes)
-	if len(raw.Key) != size+2*portField || raw.Expires <= 0 {
-		return element{}, false
-	}
-	addr, _ := netip.AddrFromSlice(raw.Key[:size])
-	ports := verdict.PortRange{First: binary.BigEndian.Uint16(raw.Key[size:]), Last: binary.BigEndian.Uint16(raw.Key[size+portField:])}
-	basis, ok := parseNote(raw.Comment, addr)
-	return element{opening: opening{addr, ports}, basis: basis, timeout: raw.Expires}, ok && max(ports.First, 1) <= ports.Last
 }
 
 // queueElements adds the elements' steps to c's transaction. Adding an element

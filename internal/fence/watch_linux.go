@@ -13,9 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// nfHeaderLen is the size of the header that starts every netfilter message: family, version, resource.
-const nfHeaderLen = 4
-
 // subscription is a netlink socket and the goroutine that reads it.
 type subscription struct {
 	socket *netlink.Conn
@@ -91,11 +88,5 @@ func concernsTable(notice netlink.Message) bool {
 	if len(notice.Data) < nfHeaderLen || notice.Data[0] != byte(table.Family) {
 		return false
 	}
-	attributes, err := netlink.NewAttributeDecoder(notice.Data[nfHeaderLen:])
-	for err == nil && attributes.Next() {
-		if attributes.Type() == unix.NFTA_TABLE_NAME {
-			return attributes.String() == table.Name
-		}
-	}
-	return true
+	return unix.ByteSliceToString(attribute(notice.Data[nfHeaderLen:], unix.NFTA_TABLE_NAME)) == table.Name
 }

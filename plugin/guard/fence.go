@@ -26,7 +26,8 @@ type sharedFence struct {
 type fenceUse struct {
 	shared  *sharedFence
 	gate    *fence.Gate
-	dropped bool // a reload has left the fence out
+	rules   fence.Rules // set by checkFence
+	dropped bool        // a reload has left the fence out
 }
 
 // parseFence has nothing to read: config.lines shows that the word was there.
@@ -78,13 +79,8 @@ func (d *deployment) sharedFence() *sharedFence {
 }
 
 func (d *deployment) applyFence() error {
-	main := d.mainGuard()
-	rules := fence.Rules{Listeners: d.plainListeners()}
-	for _, span := range main.engine.Policy().Profiles[0].Literals() {
-		rules.Literals = append(rules.Literals, fence.Literal(span))
-	}
-	d.fence.shared.reports.to.Store(main)
-	if err := d.fence.shared.Apply(rules, d.fence.gate); err != nil {
+	d.fence.shared.reports.to.Store(d.mainGuard())
+	if err := d.fence.shared.Apply(d.fence.rules, d.fence.gate); err != nil {
 		return err
 	}
 	if uid := os.Geteuid(); uid == 0 {

@@ -4,7 +4,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/dnsguard/dnsguard/internal/fence"
 	"github.com/dnsguard/dnsguard/internal/policy"
+	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 // checkFence finds what one network namespace cannot enforce. A grant opens an
@@ -38,9 +40,24 @@ func (d *deployment) checkFence() error {
 			owners[z.Zone] = z.guard
 		}
 	}
-	if len(d.plainListeners()) == 0 {
+	return d.makeFenceRules(at)
+}
+
+// makeFenceRules works out what passes without a grant.
+func (d *deployment) makeFenceRules(at verdict.Origin) error {
+	rules := fence.Rules{Listeners: d.plainListeners()}
+	if len(rules.Listeners) == 0 {
 		return errorAt(at, "the fence leads port 53 to the guard, which answers plain DNS on no fixed port: add an address such as .:1053 to its block")
 	}
+	ranges := 0
+	for _, span := range d.mainGuard().engine.Policy().Profiles[0].Literals() {
+		rules.Literals = append(rules.Literals, fence.Literal(span))
+		ranges += len(span.Ports)
+	}
+	if ranges > fence.MaxLiterals {
+		return errorAt(at, "allow_literal, with deny_cidr cut out, comes to %d ranges of addresses and ports, and the fence holds %d: use fewer and wider ones", ranges, fence.MaxLiterals)
+	}
+	d.fence.rules = rules
 	return nil
 }
 

@@ -19,11 +19,11 @@ import (
 
 const agentUID = 1000
 
-// dialFrom connects with a socket that belongs to the agent's user. local may be nil.
-func dialFrom(local net.Addr, network, addr string) (net.Conn, error) {
+// dialAs connects with a socket that belongs to uid. local may be nil.
+func dialAs(uid int, local net.Addr, network, addr string) (net.Conn, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	_ = unix.Setfsuid(agentUID)
+	_ = unix.Setfsuid(uid)
 	defer func() { _ = unix.Setfsuid(0) }()
 	conn, err := (&net.Dialer{LocalAddr: local, Timeout: rig.Patience}).Dial(network, addr)
 	if err == nil {
@@ -32,7 +32,7 @@ func dialFrom(local net.Addr, network, addr string) (net.Conn, error) {
 	return conn, err
 }
 
-func dial(network, addr string) (net.Conn, error) { return dialFrom(nil, network, addr) }
+func dial(network, addr string) (net.Conn, error) { return dialAs(agentUID, nil, network, addr) }
 
 func exchange(conn net.Conn, query *dns.Msg) (*dns.Msg, error) {
 	reply, _, err := (&dns.Client{Timeout: rig.Patience}).ExchangeWithConn(query, &dns.Conn{Conn: conn})

@@ -12,7 +12,6 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/fence"
 	"github.com/dnsguard/dnsguard/internal/verdict"
-	"github.com/dnsguard/dnsguard/test/rig"
 )
 
 // The tests in this file use package fence itself, where they choose the time of a grant.
@@ -66,7 +65,7 @@ func nthAddr(n int) netip.Addr {
 }
 
 func TestGrantsEndButConnectionsGoOn(t *testing.T) {
-	if !rig.InNamespace(t) {
+	if !inPod(t) {
 		return
 	}
 	newWorld(t, "")
@@ -96,7 +95,7 @@ func TestGrantsEndButConnectionsGoOn(t *testing.T) {
 // Hosts with random ports share one address, and lose their grants one by one.
 // The kernel must pass a port just while some host's grant has it.
 func TestOverlappingPortRanges(t *testing.T) {
-	if !rig.InNamespace(t) {
+	if !inPod(t) {
 		return
 	}
 	newWorld(t, "")
@@ -153,7 +152,7 @@ func checkPorts(t *testing.T, addr netip.Addr, ports []uint16, policy map[verdic
 }
 
 func TestManyGrantsSurviveARestart(t *testing.T) {
-	if !rig.InNamespace(t) {
+	if !inPod(t) {
 		return
 	}
 	newWorld(t, "")
@@ -195,7 +194,7 @@ func TestManyGrantsSurviveARestart(t *testing.T) {
 }
 
 func TestHostsOfEveryLength(t *testing.T) {
-	if !rig.InNamespace(t) {
+	if !inPod(t) {
 		return
 	}
 	newWorld(t, "")

@@ -21,6 +21,13 @@ const (
 	resolver = "10.96.0.10"
 )
 
+// inPod reports whether the test is running in its own namespace. See rig.InNamespace.
+func inPod(t *testing.T) bool {
+	t.Helper()
+	t.Parallel()
+	return rig.InNamespace(t)
+}
+
 // world is the namespace beyond the pod's link. On every address it echoes on
 // TCP ports 22, 443 and 8443, and answers DNS on port 53 and UDP ports 443 and 5353.
 type world struct {
@@ -119,7 +126,10 @@ func serve(tb testing.TB, addr string, handle func(net.Conn)) {
 }
 
 func echo(tb testing.TB, addr string) {
-	serve(tb, addr, func(conn net.Conn) { _, _ = io.Copy(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}) })
+	serve(tb, addr, func(conn net.Conn) {
+		// The wrappers keep io from using a larger buffer or a pipe for a few bytes.
+		_, _ = io.CopyBuffer(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}, make([]byte, 64))
+	})
 }
 
 func serveDNS(tb testing.TB, handler dns.Handler, network, addr string) {
@@ -148,4 +158,22 @@ func (w *world) asked(name string) bool {
 		}
 	}
 	return false
+}
+
+// numberedHosts gives each host "N.anything" count addresses that no other number has.
+func numberedHosts(count int) rig.Script {
+	return func(query, reply *dns.Msg, _ bool) *dns.Msg {
+		q := query.Question[0]
+		label, _, _ := strings.Cut(q.Name, ".")
+		n, err := strconv.Atoi(label)
+		if err != nil {
+			return reply
+		}
+		reply.Rcode = dns.RcodeSuccess
+		for i := 0; i < count && q.Qtype == dns.TypeA; i++ {
+			header := dns.RR_Header{Name: q.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 600}
+			reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: nthAddr(n*count + i).AsSlice()})
+		}
+		return reply
+	}
 }
