@@ -34,7 +34,7 @@ Exit status: 0 done, or intact; 1 altered; 2 bad usage, or unreadable input.
 `
 
 // auditMemory has the garbage collector keep the process under 256 MB. The readers' tables are smaller still.
-const auditMemory = 200 << 20
+const auditMemory = 170 << 20
 
 // An auditCommand declares its flags, and returns what runs once they are set.
 type auditCommand func(*flag.FlagSet) func(in scan.Input, out io.Writer) error

@@ -1,7 +1,10 @@
 package report
 
-// maxPublicHosts fills the 128 MB that firstSeen may take.
-const maxPublicHosts = 14_000_000
+// A part grows fourfold, three times. Then all together hold 12 million hosts in 112 MB.
+const (
+	firstSlots = 53
+	maxPerPart = firstSlots * 4 * 4 * 4 * 7 / 8
+)
 
 // firstSeen maps the hash of a host to the earliest second given for it, in eight
 // bytes a host. It goes by 44 bits of the hash, so among ten million hosts
@@ -13,22 +16,25 @@ type firstSeen struct {
 }
 
 type part struct {
-	slots []sighting // open addressing; a power of two of them
+	slots []sighting // open addressing
 	used  int
 }
 
 type sighting struct{ tag, second uint32 } // a tag of 0 marks a free slot
 
-const maxPerPart = maxPublicHosts >> 12
-
 func (f *firstSeen) locate(hash uint64) (*part, uint32) {
 	return &f.parts[hash>>52], max(1, uint32(hash))
 }
 
+func (p *part) home(tag uint32) int { return int(uint64(tag) * uint64(len(p.slots)) >> 32) }
+
 // slot returns the slot that has tag, or the free one where it belongs.
 func (p *part) slot(tag uint32) *sighting {
-	for i := tag; ; i++ {
-		if s := &p.slots[i&uint32(len(p.slots)-1)]; s.tag == tag || s.tag == 0 {
+	for i := p.home(tag); ; i++ {
+		if i == len(p.slots) {
+			i = 0
+		}
+		if s := &p.slots[i]; s.tag == tag || s.tag == 0 {
 			return s
 		}
 	}
@@ -36,9 +42,9 @@ func (p *part) slot(tag uint32) *sighting {
 
 func (f *firstSeen) add(hash uint64, second uint32) {
 	p, tag := f.locate(hash)
-	if p.used >= len(p.slots)*7/8 {
+	if p.used >= len(p.slots)*7/8 && p.used < maxPerPart {
 		old := p.slots
-		p.slots = make([]sighting, max(16, 4*len(old)))
+		p.slots = make([]sighting, max(firstSlots, 4*len(old)))
 		for _, s := range old {
 			if s.tag != 0 {
 				*p.slot(s.tag) = s
@@ -71,7 +77,7 @@ func (f *firstSeen) touch(hash uint64) uint64 {
 	if p.used == 0 {
 		return 0
 	}
-	return uint64(p.slots[tag&uint32(len(p.slots)-1)].tag)
+	return uint64(p.slots[p.home(tag)].tag)
 }
 
 // novelty is a Bloom filter of 16 MB that touches one word for each hash. It takes

@@ -110,6 +110,18 @@ func TestFirstSeenAgreesWithAMap(t *testing.T) {
 	}
 }
 
+func TestAFullPartKeepsWhatItHas(t *testing.T) {
+	var set firstSeen
+	hash := func(i uint32) uint64 { return uint64(i * 0x9e3779b1) } // all in the first part
+	for i := range uint32(2 * maxPerPart) {
+		set.add(hash(i+1), i)
+	}
+	_, tooLate := set.get(hash(maxPerPart + 1))
+	if second, ok := set.get(hash(maxPerPart)); !ok || second != maxPerPart-1 || tooLate || !set.full {
+		t.Errorf("got %d, %t, %t, full %t", second, ok, tooLate, set.full)
+	}
+}
+
 func TestNamesAreHarmless(t *testing.T) {
 	const evil = `a\"\n\t\u001b[2J\u007f\u009b\u202e`
 	r := read(t, Options{}, line(1, evil, evil, public), line(2, evil, evil, strings.Replace(inward, "baseline", evil, 1)),
