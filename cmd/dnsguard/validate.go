@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/coredns/caddy"
+	"github.com/dustin/go-humanize/english"
 )
 
 const validateUsage = `Usage: dnsguard validate -conf FILE
@@ -40,13 +41,6 @@ func validate(args []string) int {
 			}
 		}
 	}
-	fmt.Printf("%s is valid: %s, %s\n", *conf, counted(rules, "rule"), counted(warnings, "warning"))
+	fmt.Printf("%s is valid: %s, %s\n", *conf, english.Plural(rules, "rule", ""), english.Plural(warnings, "warning", ""))
 	return 0
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	_ "github.com/coredns/coredns/plugin/hosts"
+	"github.com/coredns/coredns/plugin/ready"
 
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
@@ -124,4 +125,11 @@ func FuzzConfig(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestNotReadyBeforeItHasStarted(t *testing.T) {
+	var g ready.Readiness = must(newBench(nil, "guard", nil)).Guard
+	if g.Ready() {
+		t.Error("ready with nothing opened")
+	}
 }

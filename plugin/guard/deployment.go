@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"net/netip"
@@ -53,6 +54,11 @@ func (d *deployment) prepare() (err error) {
 		if err := g.checkOrder(); err != nil {
 			return err
 		}
+		for _, other := range d.guards {
+			if other.conf.audit.Path == g.conf.audit.Path && !bytes.Equal(other.conf.audit.Key, g.conf.audit.Key) {
+				return errorAt(other.conf.at, "the guard at %s writes to the same audit output under another audit_key: give both one key, or each its own file", g.conf.at)
+			}
+		}
 		if g.identity, err = newIdentity(g.conf, g.block); err != nil {
 			return err
 		}
@@ -89,7 +95,13 @@ func (d *deployment) start() (err error) {
 		}
 		g.counters = newCounters(g.engine.Policy())
 	}
-	return d.startFence()
+	if err := d.startFence(); err != nil {
+		return err
+	}
+	for _, g := range d.guards {
+		g.ready.Store(true)
+	}
+	return nil
 }
 
 // commit makes the deployment the one in force, now that its instance is known to be good.

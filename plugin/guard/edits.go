@@ -1,6 +1,8 @@
 package guard
 
 import (
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/dnsguard/dnsguard/internal/lists"
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
@@ -42,9 +44,9 @@ func (d *deployment) applyEdits(edits []lists.Edit) {
 }
 
 func logList(file policy.ListFile, list *policy.List) {
+	text := "Loaded " + file.Path + ": " + english.Plural(list.Len(), "rule", "")
 	if list.Skipped > 0 {
-		log.Infof("Loaded %s: %d rules; skipped %d lines that name no host to block", file.Path, list.Len(), list.Skipped)
-	} else {
-		log.Infof("Loaded %s: %d rules", file.Path, list.Len())
+		text += "; skipped " + english.Plural(list.Skipped, "line", "") + " with no host to block"
 	}
+	log.Info(text)
 }

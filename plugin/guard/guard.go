@@ -42,6 +42,7 @@ type Guard struct {
 	dns64    bool
 	direct   bool // no plugin ahead looks at replies, so they can be written as bytes
 
+	ready      atomic.Bool
 	server     atomic.Pointer[dnsserver.Server]
 	busy       atomic.Int64 // queries in ServeDNS
 	complained atomic.Int64 // when an upstream failure was last logged
@@ -59,6 +60,10 @@ var askings = sync.Pool{New: func() any { return new(asking) }}
 
 // Name implements plugin.Handler.
 func (g *Guard) Name() string { return pluginName }
+
+// Ready implements ready.Readiness. That plugin starts first, and would otherwise
+// let a pod's agent start before the fence stands.
+func (g *Guard) Ready() bool { return g.ready.Load() }
 
 // ServeDNS implements plugin.Handler. It writes every reply itself, and so
 // returns success even for SERVFAIL: the server would write a second one.

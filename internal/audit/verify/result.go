@@ -7,6 +7,8 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/audit/chain"
 	"github.com/dnsguard/dnsguard/internal/audit/scan"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // Result is what a log turned out to be.
@@ -63,7 +65,7 @@ const shown = 20
 func (r *Result) Print(w io.Writer, in scan.Input) {
 	switch {
 	case r.Intact():
-		fmt.Fprintf(w, "intact: %s in %s\n", count(r.Sealed, "line"), count(uint64(len(r.Chains)), "chain"))
+		fmt.Fprintf(w, "intact: %s in %s\n", english.Plural(int(r.Sealed), "line", ""), english.Plural(len(r.Chains), "chain", ""))
 	case r.Sealed == 0:
 		fmt.Fprintln(w, "not verified: no line is sealed with this key; is it the guard's audit_key?")
 		return
@@ -93,7 +95,7 @@ func (r *Result) Print(w io.Writer, in scan.Input) {
 		fmt.Fprintln(w, "A chain that does not begin at 1 has earlier lines, which are not in this input.")
 	}
 	if r.Uncovered > 0 {
-		fmt.Fprintf(w, "No chain covers %s, from the client library or from before audit_key was set.\n", count(r.Uncovered, "line"))
+		fmt.Fprintf(w, "No chain covers %s, from the client library or from before audit_key was set.\n", english.Plural(int(r.Uncovered), "line", ""))
 	}
 }
 
@@ -105,11 +107,4 @@ func printFindings(w io.Writer, in scan.Input, findings []Finding, untold uint64
 	if more := uint64(len(findings)-n) + untold; more > 0 {
 		fmt.Fprintf(w, "and %d more\n", more)
 	}
-}
-
-func count(n uint64, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
