@@ -3,6 +3,7 @@ package fence
 import (
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/google/nftables"
@@ -23,6 +24,7 @@ const (
 type conn struct {
 	*nftables.Conn
 	socket *netlink.Conn
+	raw    syscall.RawConn
 	portID uint32 // names this connection in the kernel's notices of change
 	room   int    // bytes that one transaction may have
 }
@@ -35,11 +37,11 @@ func dial() (*conn, error) {
 }
 
 func (c *conn) adopt(socket *netlink.Conn) error {
-	c.socket = socket
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
 	}
+	c.socket, c.raw = socket, raw
 	// CapAcknowledge keeps the kernel from sending a failed request back whole.
 	err = errors.Join(socket.SetWriteBuffer(wantBuffer), socket.SetReadBuffer(wantBuffer), socket.SetOption(netlink.CapAcknowledge, true))
 	var name unix.Sockaddr

@@ -12,7 +12,9 @@ import (
 	"github.com/dnsguard/dnsguard/test/rig"
 )
 
-// These tests need no root. Those against the real kernel are in test/fence.
+// The tests in this file need no root. Most of those against the real kernel are in test/fence.
+
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // fakeKernel is a table that behaves as the oldest supported kernels do.
 type fakeKernel struct {

@@ -40,7 +40,7 @@ func (k *nftKernel) elements() (all []element) {
 func (f family) dump(c *conn) (found []element, err error) {
 	names := netlink.NewAttributeEncoder()
 	names.String(unix.NFTA_SET_ELEM_LIST_TABLE, table.Name)
-	names.String(unix.NFTA_SET_ELEM_LIST_SET, f.grantSet().Name)
+	names.String(unix.NFTA_SET_ELEM_LIST_SET, f.grants)
 	request, err := names.Encode()
 	if err != nil {
 		return nil, err
@@ -73,13 +73,9 @@ func (f family) dump(c *conn) (found []element, err error) {
 
 // receiveInto reads one datagram, where netlink.Conn.Receive would read on to the end of a dump.
 func (c *conn) receiveInto(buffer []byte) ([]syscall.NetlinkMessage, error) {
-	raw, err := c.socket.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
 	var n int
 	var readErr error
-	err = raw.Read(func(fd uintptr) bool {
+	err := c.raw.Read(func(fd uintptr) bool {
 		n, readErr = unix.Read(int(fd), buffer)
 		return !errors.Is(readErr, unix.EAGAIN)
 	})

@@ -57,20 +57,20 @@ func (k *nftKernel) replace(l layout, elements []element) error {
 		c.DelTable(table)
 		c.AddTable(table)
 		c.AddObj(unseenCounter())
+		n := min(len(elements), max(0, c.room-l.bytes())/maxElementBytes)
 		for _, f := range families {
-			if err := c.AddSet(f.grantSet(), nil); err != nil {
+			if err := c.addSet(f.grantSet(), f.grantElements(elements[:n])); err != nil {
 				return err
 			}
 		}
+		elements = elements[n:]
 		rules := newRuleset(l, k.uid)
 		for _, chain := range rules {
 			c.AddChain(chain.Chain)
 		}
-		n := min(len(elements), max(0, c.room-l.bytes())/maxElementBytes)
-		if err := errors.Join(queueRules(c, l, rules), queueElements(c, elements[:n])); err != nil {
+		if err := queueRules(c, l, rules); err != nil {
 			return err
 		}
-		elements = elements[n:]
 		return c.Flush()
 	})
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) {
@@ -96,8 +96,7 @@ func (k *nftKernel) setRules(l layout) error {
 
 func queueRules(c *conn, l layout, rules []chain) error {
 	for _, f := range families {
-		set := f.literalSet()
-		if err := errors.Join(c.AddSet(set, nil), inMessages(c.SetAddElements, set, f.literals(l.Literals))); err != nil {
+		if err := c.addSet(f.literalSet(), f.literalElements(l.Literals)); err != nil {
 			return err
 		}
 	}
@@ -114,12 +113,9 @@ func (k *nftKernel) write(elements []element) error {
 	slices.SortFunc(elements, func(a, b element) int { return int(a.step) - int(b.step) })
 	for len(elements) > 0 {
 		err := k.line.use(func(c *conn) error {
-			n := min(len(elements), max(1, c.room/maxElementBytes))
-			if err := queueElements(c, elements[:n]); err != nil {
-				return err
-			}
-			elements = elements[n:]
-			return c.Flush()
+			some := elements[:min(len(elements), max(1, c.room/maxElementBytes))]
+			elements = elements[len(some):]
+			return c.commit(some)
 		})
 		if err != nil {
 			return err

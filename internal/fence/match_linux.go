@@ -28,6 +28,7 @@ const (
 
 var (
 	accept      = rule{&expr.Verdict{Kind: expr.VerdictAccept}}
+	setDNSZone  = setCt(expr.CtKeyZONE, binary.NativeEndian.AppendUint16(nil, dnsZone))
 	viaLoopback = rule{meta(expr.MetaKeyOIF), is(host32(loopbackIndex))}
 	notOpening  = rule{transportField(reg, tcpFlagsAt, 1), mask([]byte{flagSYN | flagACK}), isNot([]byte{flagSYN})}
 	established = rule{ct(expr.CtKeySTATE), mask(host32(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)), isNot(host32(0))}
@@ -45,12 +46,9 @@ func icmpType(kind byte) rule { return rule{transportField(reg, 0, 1), is([]byte
 func user(uid uint32) rule    { return rule{meta(expr.MetaKeySKUID), is(host32(uid))} }
 func notUser(uid uint32) rule { return rule{meta(expr.MetaKeySKUID), isNot(host32(uid))} }
 
-func direction(d byte) rule      { return rule{ct(expr.CtKeyDIRECTION), is([]byte{d})} }
-func notMarked(mark uint32) rule { return rule{ct(expr.CtKeyMARK), isNot(host32(mark))} }
-func setMark(mark uint32) rule   { return setCt(expr.CtKeyMARK, host32(mark)) }
-func setZone(zone uint16) rule {
-	return setCt(expr.CtKeyZONE, binary.NativeEndian.AppendUint16(nil, zone))
-}
+func direction(d byte) rule       { return rule{ct(expr.CtKeyDIRECTION), is([]byte{d})} }
+func notMarked(mark uint32) rule  { return rule{ct(expr.CtKeyMARK), isNot(host32(mark))} }
+func setMark(mark uint32) rule    { return setCt(expr.CtKeyMARK, host32(mark)) }
 func toPort(port uint16) rule     { return portIs(destPortAt, port) }
 func toAddr(addr netip.Addr) rule { return addrIs(familyOf(addr).dest, addr) }
 func to(dest netip.AddrPort) rule { return join(toAddr(dest.Addr()), toPort(dest.Port())) }
@@ -79,11 +77,11 @@ func granted(f family, width int) rule {
 	if width > 0 {
 		r = append(r, &expr.Bitwise{SourceRegister: last, DestRegister: last, Len: 2, Mask: net16(^low), Xor: net16(low)})
 	}
-	return append(r, &expr.Lookup{SourceRegister: reg, SetName: f.grantSet().Name})
+	return append(r, &expr.Lookup{SourceRegister: reg, SetName: f.grants})
 }
 
 func literal(f family) rule {
-	lookup := &expr.Lookup{SourceRegister: reg, SetName: f.literalSet().Name}
+	lookup := &expr.Lookup{SourceRegister: reg, SetName: f.literals}
 	return join(in(f), rule{addrField(f, f.dest), transportField(f.regAfterAddr(), destPortAt, 2), lookup})
 }
 

@@ -66,14 +66,14 @@ func newRuleset(l layout, uid uint32) []chain {
 func separateRules(l layout, uid uint32) []rule {
 	rules := []rule{
 		join(over(tcp), accept),
-		join(over(udp), toPort(dnsPort), notUser(uid), setZone(dnsZone)),
+		join(over(udp), toPort(dnsPort), notUser(uid), setDNSZone),
 	}
 	for _, r := range l.redirects {
 		if r.transport == udp {
 			rules = append(rules,
-				join(over(udp), viaLoopback, to(r.to), setZone(dnsZone)),
-				join(over(udp), viaLoopback, from(r.to), setZone(dnsZone)),
-				join(viaLoopback, unreachable(r.to), setZone(dnsZone))) // so that a query to a dead guard fails at once
+				join(over(udp), viaLoopback, to(r.to), setDNSZone),
+				join(over(udp), viaLoopback, from(r.to), setDNSZone),
+				join(viaLoopback, unreachable(r.to), setDNSZone)) // so that a query to a dead guard fails at once
 		}
 	}
 	return rules

@@ -28,18 +28,18 @@ const (
 
 // family is what differs between IPv4 and IPv6.
 type family struct {
-	suffix       string
-	nfproto      byte
-	addrType     nftables.SetDatatype
-	source, dest uint32 // offsets in the IP header
-	headerLen    uint32 // without options
-	icmp         transport
-	unreachable  byte // the ICMP type
+	grants, literals string // the names of its sets
+	nfproto          byte
+	addrType         nftables.SetDatatype
+	source, dest     uint32 // offsets in the IP header
+	headerLen        uint32 // without options
+	icmp             transport
+	unreachable      byte // the ICMP type
 }
 
 var (
-	ipv4     = family{"4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, 20, unix.IPPROTO_ICMP, 3}
-	ipv6     = family{"6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, 40, unix.IPPROTO_ICMPV6, 1}
+	ipv4     = family{"grants4", "literals4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, 20, unix.IPPROTO_ICMP, 3}
+	ipv6     = family{"grants6", "literals6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, 40, unix.IPPROTO_ICMPV6, 1}
 	families = []family{ipv4, ipv6}
 )
 
@@ -53,30 +53,30 @@ func familyOf(addr netip.Addr) family {
 // grantSet holds "address . first port . last port", with the note of its Basis as a comment.
 func (f family) grantSet() *nftables.Set {
 	key := nftables.MustConcatSetType(f.addrType, nftables.TypeInetService, nftables.TypeInetService)
-	return &nftables.Set{Table: table, ID: uint32(f.nfproto), Name: "grants" + f.suffix, KeyType: key, HasTimeout: true}
+	return &nftables.Set{Table: table, ID: uint32(f.nfproto), Name: f.grants, KeyType: key, HasTimeout: true}
 }
 
 // literalSet holds intervals of "address . port".
 func (f family) literalSet() *nftables.Set {
 	key := nftables.MustConcatSetType(f.addrType, nftables.TypeInetService)
-	return &nftables.Set{Table: table, ID: uint32(f.nfproto) << 8, Name: "literals" + f.suffix, KeyType: key, Interval: true, Concatenation: true}
+	return &nftables.Set{Table: table, ID: uint32(f.nfproto) << 8, Name: f.literals, KeyType: key, Interval: true, Concatenation: true}
 }
 
-func key(addr netip.Addr, ports ...uint16) []byte {
-	b := addr.AsSlice()
+func appendKey(b []byte, addr netip.Addr, ports ...uint16) []byte {
+	b = append(b, addr.AsSlice()...)
 	for _, port := range ports {
 		b = append(binary.BigEndian.AppendUint16(b, port), 0, 0)
 	}
 	return b
 }
 
-func (f family) literals(literals []Literal) (all []nftables.SetElement) {
+func (f family) literalElements(literals []Literal) (all []nftables.SetElement) {
 	for _, l := range literals {
 		if familyOf(l.First) != f {
 			continue
 		}
 		for _, r := range l.Ports {
-			all = append(all, nftables.SetElement{Key: key(l.First, r.First), KeyEnd: key(l.Last, r.Last)})
+			all = append(all, nftables.SetElement{Key: appendKey(nil, l.First, r.First), KeyEnd: appendKey(nil, l.Last, r.Last)})
 		}
 	}
 	return all
@@ -91,45 +91,29 @@ func (l layout) bytes() int {
 	return n
 }
 
-// queueElements adds the elements' steps to c's transaction. Adding an element
-// that exists leaves its timeout alone, and deleting one that has ended is an
-// error. So whatever may exist is added, deleted, and added again if it is to stay.
-func queueElements(c *conn, elements []element) error {
-	for _, f := range families {
-		var stale, fresh []nftables.SetElement
-		for _, e := range elements {
-			if familyOf(e.addr).nfproto != f.nfproto {
-				continue
-			}
-			k := key(e.addr, e.ports.First, e.ports.Last)
-			if e.step != add {
-				stale = append(stale, nftables.SetElement{Key: k})
-			}
-			if e.step != drop {
-				raw := nftables.SetElement{Key: k, Timeout: e.timeout}
-				if note := e.basis.note(); len(note) <= maxComment {
-					raw.Comment = note
-				}
-				fresh = append(fresh, raw)
-			}
-		}
-		if len(stale)+len(fresh) == 0 {
-			continue
-		}
-		set := f.grantSet()
-		err := errors.Join(inMessages(c.SetAddElements, set, stale), inMessages(c.SetDeleteElements, set, stale), inMessages(c.SetAddElements, set, fresh))
-		if err != nil {
-			return err
-		}
+// comment is the element's note for the next guard, or "" if that is too long.
+func (e element) comment() string {
+	if note := e.basis.note(); len(note) <= maxComment {
+		return note
 	}
-	return nil
+	return ""
 }
 
-func inMessages(queue func(*nftables.Set, []nftables.SetElement) error, set *nftables.Set, elements []nftables.SetElement) error {
-	for some := range slices.Chunk(elements, perMessage) {
-		if err := queue(set, some); err != nil {
-			return err
+// grantElements returns the first content of grantSet.
+func (f family) grantElements(elements []element) (all []nftables.SetElement) {
+	for _, e := range elements {
+		if familyOf(e.addr) == f {
+			all = append(all, nftables.SetElement{Key: appendKey(nil, e.addr, e.ports.First, e.ports.Last), Timeout: e.timeout, Comment: e.comment()})
 		}
 	}
-	return nil
+	return all
+}
+
+// addSet queues a new set and its content.
+func (c *conn) addSet(set *nftables.Set, elements []nftables.SetElement) error {
+	err := c.AddSet(set, nil)
+	for some := range slices.Chunk(elements, perMessage) {
+		err = errors.Join(err, c.SetAddElements(set, some))
+	}
+	return err
 }

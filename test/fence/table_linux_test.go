@@ -90,6 +90,9 @@ func TestGrantsEndButConnectionsGoOn(t *testing.T) {
 	wantOpen(t, "tcp 93.0.0.2:443", "tcp 93.0.0.3:443")
 	grantFor(t, gate, "ending.test", "93.0.0.1", time.Hour)
 	wantOpen(t, "tcp 93.0.0.1:443")
+	if set := nft(t, "list set inet dnsguard grants4"); strings.Count(set, "expires 1h")+strings.Count(set, "expires 59m") != 3 || !strings.Contains(set, `"long.test"`) {
+		t.Errorf("want three grants of an hour:\n%s", set)
+	}
 }
 
 // Hosts with random ports share one address, and lose their grants one by one.
