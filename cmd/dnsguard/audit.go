@@ -96,7 +96,7 @@ func auditReport(flags *flag.FlagSet) func(scan.Input, io.Writer) error {
 	asJSON := flags.Bool("json", false, "print one JSON object, with all rows")
 	return func(in scan.Input, out io.Writer) error {
 		if *conf != "" {
-			inspection, err := inspect(*conf)
+			inspection, err := inspect(*conf, false)
 			if err != nil {
 				return err
 			}

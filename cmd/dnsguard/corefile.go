@@ -14,6 +14,7 @@ import (
 	"github.com/coredns/caddy/caddyfile"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"k8s.io/client-go/rest"
 
 	"github.com/dnsguard/dnsguard/plugin/guard"
 )
@@ -73,12 +74,25 @@ func corefileLoader(path, barePort string) caddy.LoaderFunc {
 	return func(string) (caddy.Input, error) { return readCorefile(path) }
 }
 
-// inspect loads the Corefile at path for a subcommand.
-func inspect(path string) (*guard.Inspection, error) {
+// kubernetesBlock finds the brace that opens the kubernetes plugin's options.
+var kubernetesBlock = regexp.MustCompile(`(?m)^[ \t]*kubernetes\s[^\n#{]*\{`)
+
+// inspect loads the Corefile at path for a subcommand. Outside a cluster the
+// kubernetes plugin does not even load; for a subcommand that never resolves,
+// it gets an endpoint that nothing dials.
+func inspect(path string, resolves bool) (*guard.Inspection, error) {
 	corefile, err := readCorefile(path)
 	if err != nil {
 		return nil, err
 	}
 	golog.SetFlags(0)
-	return guard.Inspect(corefile)
+	inspection, err := guard.Inspect(corefile)
+	if errors.Is(err, rest.ErrNotInCluster) && !resolves {
+		text := kubernetesBlock.ReplaceAll(corefile.Body(), []byte("$0 endpoint http://unused.invalid"))
+		inspection, err = guard.Inspect(caddy.CaddyfileInput{Contents: text, Filepath: path, ServerTypeName: serverType})
+	}
+	if errors.Is(err, rest.ErrNotInCluster) {
+		err = fmt.Errorf(`%s needs a cluster: run this in the guard's pod with kubectl exec, or give the kubernetes plugin a "kubeconfig PATH" line`, path)
+	}
+	return inspection, err
 }

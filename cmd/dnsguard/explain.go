@@ -43,7 +43,7 @@ func explain(args []string) int {
 	if err != nil {
 		return fail(exitUsage, err)
 	}
-	inspection, err := inspect(*conf)
+	inspection, err := inspect(*conf, true)
 	if err != nil {
 		return fail(exitUsage, err)
 	}

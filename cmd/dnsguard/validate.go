@@ -28,7 +28,7 @@ func validate(args []string) int {
 	} else if len(operands) > 0 {
 		return fail(exitUsage, errors.New("name the Corefile with -conf: dnsguard validate -conf "+operands[0]))
 	}
-	inspection, err := inspect(*conf)
+	inspection, err := inspect(*conf, false)
 	if err != nil {
 		return fail(1, err)
 	}

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -69,7 +67,7 @@ func doctor(ctx context.Context) exitCode {
 	findings = append(findings, checkProxies(os.Environ()))
 	fence := slices.IndexFunc(guards, func(p probe) bool { return p.status.Fenced })
 	if fence >= 0 {
-		findings = append(findings, checkFence(guards[fence]), checkUser(guards[fence].status.ExemptUID))
+		findings = append(findings, finding{levelOK, "fence", "a fence stands", ""}, checkUser(guards[fence].status.ExemptUID))
 	} else if len(guards) > 0 {
 		findings = append(findings, finding{levelWarn, "fence", "no fence stands, so a program can dial a bare address or ask another resolver",
 			"run dnsguard as a sidecar with `fence` in its guard block"})
@@ -120,23 +118,6 @@ func checkProxies(environ []string) finding {
 	}
 	slices.Sort(set)
 	return finding{levelFail, "proxy", "a proxy is set, and the guard never sees the names that it resolves", "unset " + strings.Join(set, " ")}
-}
-
-func checkFence(guard probe) finding {
-	if isLocal(guard.server) {
-		return finding{levelOK, "fence", "a fence stands", ""}
-	}
-	return finding{levelWarn, "fence", "a fence stands around the guard at " + guard.server + ", but that is no address of this pod",
-		"run the guard as a sidecar and make 127.0.0.1 the nameserver: a fence covers only its own network namespace"}
-}
-
-func isLocal(server string) bool {
-	remote, _ := netip.ParseAddrPort(server)
-	own, _ := net.InterfaceAddrs()
-	return remote.Addr().IsLoopback() || slices.ContainsFunc(own, func(addr net.Addr) bool {
-		prefix, err := netip.ParsePrefix(addr.String())
-		return err == nil && prefix.Addr() == remote.Addr().WithZone("")
-	})
 }
 
 func checkUser(exempt uint32) finding {

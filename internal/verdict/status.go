@@ -12,7 +12,7 @@ const StatusQuestion = "dnsguard:status."
 
 // Status is what a guard says about itself.
 type Status struct {
-	Fenced    bool   // a fence stands in the guard's network namespace
+	Fenced    bool   // a fence stands, and the asker is inside it
 	ExemptUID uint32 // the user that the fence lets through, if Fenced
 }
 

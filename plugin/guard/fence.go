@@ -161,9 +161,9 @@ func (d *deployment) plainListeners() []netip.AddrPort {
 	return append(mains, others...)
 }
 
-// status is what the guard says of its fence.
-func (g *Guard) status() verdict.Status {
-	if g.fence == nil || !g.fence.Stats().Standing {
+// status is what the guard says of its fence, which covers only a client in the guard's own network namespace.
+func (g *Guard) status(client netip.Addr) verdict.Status {
+	if g.fence == nil || !g.fence.Stats().Standing || !isOwn(client) {
 		return verdict.Status{}
 	}
 	return verdict.Status{Fenced: true, ExemptUID: uint32(os.Geteuid())}

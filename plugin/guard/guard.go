@@ -84,7 +84,7 @@ func (g *Guard) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) 
 	}
 	a.question = engine.Question{Name: nameOf(r), Type: a.query.Type, Class: a.query.Class, Notify: r.Opcode != dns.OpcodeQuery}
 	if isStatus(&a.question) {
-		return dns.RcodeSuccess, w.WriteMsg(g.statusReply(r))
+		return dns.RcodeSuccess, w.WriteMsg(g.statusReply(r, clientOf(w)))
 	}
 	state := request.Request{W: w, Req: r}
 	a.question.Asker = g.identity.identify(ctx, state, clientOf(w))
@@ -141,10 +141,10 @@ func isStatus(q *engine.Question) bool {
 	return q.Kind() == engine.ForVerdict && q.Name == verdict.StatusQuestion[:len(verdict.StatusQuestion)-1]
 }
 
-func (g *Guard) statusReply(r *dns.Msg) *dns.Msg {
+func (g *Guard) statusReply(r *dns.Msg, client netip.Addr) *dns.Msg {
 	m := new(dns.Msg).SetReply(r)
 	m.RecursionAvailable = true
 	header := dns.RR_Header{Name: r.Question[0].Name, Rrtype: dns.TypeTXT, Class: dns.ClassCHAOS}
-	m.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: g.status().Strings()}}
+	m.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: g.status(client).Strings()}}
 	return m
 }

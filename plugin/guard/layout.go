@@ -111,8 +111,13 @@ func (l *listener) receives(addr netip.AddrPort) bool {
 	} else if !own.IsUnspecified() {
 		return ip == own || ip.IsUnspecified() && own.IsLoopback()
 	}
+	return ip.IsUnspecified() || isOwn(ip)
+}
+
+// isOwn reports whether an address is one of this network namespace's.
+func isOwn(ip netip.Addr) bool {
 	local, _ := net.InterfaceAddrs() // Without them, loopback is still caught.
-	return ip.IsLoopback() || ip.IsUnspecified() || slices.ContainsFunc(local, func(a net.Addr) bool {
+	return ip.IsLoopback() || slices.ContainsFunc(local, func(a net.Addr) bool {
 		subnet, ok := a.(*net.IPNet)
 		return ok && subnet.IP.Equal(ip.AsSlice())
 	})

@@ -121,7 +121,7 @@ func wantFence(t *testing.T, guard, agent container, volume string, awaitStart f
 	// With none of those left, NET_ADMIN has come from the file, as it must there.
 	running.wantStatus(t, map[string]string{"Uid": "10053", "CapEff": onlyNetAdmin, "CapAmb": noCapabilities, "NoNewPrivs": "1"})
 	running.Await(t, "connection_blocked")
-	wantText(t, rig.Must(t, "podman", agent.run(network, "--entrypoint=guardcheck", image, "-doctor")...), "a fence stands", "ok   user")
+	wantText(t, rig.Must(t, "podman", agent.run(network, "--entrypoint=guardcheck", image, "-doctor")...), "ok   fence", "ok   user")
 
 	rig.Must(t, "podman", podman("kill", running.name)...)
 	rig.Eventually(t, "the guard to end", running.Exited)
