@@ -59,15 +59,27 @@ func (s *Screen) JSON(ctx context.Context, data []byte) ([]Verdict, error) {
 	defer s.mu.Unlock()
 	s.askAboutNew(ctx, origins)
 
-	verdicts := make([]Verdict, len(origins))
+	verdicts := make([]Verdict, 0, len(origins))
+	denied := map[weburl.Origin]bool{}
 	var first error
-	for i, o := range origins {
+	for _, o := range origins {
 		r := s.replies[o.Target]
-		if verdicts[i] = judge(o, r.Answer); !verdicts[i].Allowed() {
-			if err := s.guard.deny(ctx, verdicts[i], r.err); first == nil {
+		v := judge(o, r.Answer)
+		if !v.Allowed() {
+			// Two readings of a URL may come to the same denial.
+			key := weburl.Origin{Refusal: v.Reason}
+			if v.Host != "" {
+				key.Scheme, key.Target = o.Scheme, o.Target
+			}
+			if denied[key] {
+				continue
+			}
+			denied[key] = true
+			if err := s.guard.deny(ctx, v, r.err); first == nil {
 				first = err
 			}
 		}
+		verdicts = append(verdicts, v)
 	}
 	return verdicts, first
 }

@@ -22,7 +22,7 @@ type Finder struct {
 	Origins []Origin
 
 	spellings map[string]spelling
-	spelled   int // bytes in the keys of spellings
+	spelled   int // bytes in the keys of spellings, and in words read again
 	reported  map[Origin]bool
 	scratch   []byte
 }
@@ -53,80 +53,6 @@ func (f *Finder) Scan(text []byte) {
 	}
 	f.scanProse(text, colon)
 	f.scanWhole(text)
-}
-
-// scanProse finds URLs among other words, starting at the first colon.
-func (f *Finder) scanProse(text []byte, colon int) {
-	for {
-		next := colon + 1
-		if scheme := schemeBefore(text[:colon]); scheme != "" {
-			// Browsers and curl take any number of slashes, and JSON inside a string has "\/\/".
-			slashed := false
-			for ; next < len(text) && isSlash(text[next]); next++ {
-				slashed = slashed || text[next] == '/'
-			}
-			if slashed {
-				end := next
-				for end < len(text) && text[end] > ' ' && !startsPath(text[end]) {
-					end++
-				}
-				f.scanAuthority(scheme, text[next:end])
-			}
-		}
-		step := bytes.IndexByte(text[next:], ':')
-		if step < 0 {
-			return
-		}
-		colon = next + step
-	}
-}
-
-// scanAuthority reads the word after "scheme://". Punctuation cuts it into pieces:
-// the first names a host, and so does each later one that has an '@'.
-func (f *Finder) scanAuthority(scheme string, word []byte) {
-	lastAt := bytes.LastIndexByte(word, '@')
-	for start := 0; start == 0 || start <= lastAt; {
-		host, end, next := piece(word, start)
-		switch {
-		case end > lastAt:
-			f.addHost(scheme, word[host:end], certain)
-			// Some punctuation beyond ASCII is also lawful inside a name.
-			if tail := trimPunctuation(word[end:]); bytes.ContainsAny(tail, dots) {
-				f.addHost(scheme, word[host:end+len(tail)], ifValid)
-			}
-		case start == 0 || host > start:
-			f.addHost(scheme, word[host:end], ifValid) // or else a part of a password
-		}
-		if next == len(word) {
-			return
-		}
-		start = next
-	}
-}
-
-// piece reads word from start to the next punctuation. It returns where the piece's
-// host begins, where the piece ends, and where the next one starts.
-func piece(word []byte, start int) (host, end, next int) {
-	host = start
-	inBrackets := false
-	for i := start; i < len(word); {
-		r, size := rune(word[i]), 1
-		if r >= utf8.RuneSelf {
-			r, size = utf8.DecodeRune(word[i:])
-		}
-		switch {
-		case r == '@':
-			host = i + 1
-		case r == '[' && i == host:
-			inBrackets = true
-		case r == ']' && inBrackets:
-			inBrackets = false
-		case endsHost(r):
-			return host, i, i + size
-		}
-		i += size
-	}
-	return host, len(word), len(word)
 }
 
 // scanWhole reads all of text as one URL, as a tool does with its url argument. Read so,
@@ -182,7 +108,7 @@ func (f *Finder) add(url []byte, c certainty) {
 		return
 	}
 	if f.spellings == nil {
-		f.spellings, f.reported = map[string]spelling{}, map[Origin]bool{}
+		f.spellings = map[string]spelling{}
 	}
 	if !known && f.spelled+len(url) > MaxSpelled {
 		f.report(Origin{Refusal: verdict.InputTooLarge})
@@ -200,6 +126,9 @@ func (f *Finder) add(url []byte, c certainty) {
 }
 
 func (f *Finder) report(o Origin) {
+	if f.reported == nil {
+		f.reported = map[Origin]bool{}
+	}
 	if !f.reported[o] {
 		f.reported[o] = true
 		f.Origins = append(f.Origins, o)
