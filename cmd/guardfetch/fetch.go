@@ -98,6 +98,9 @@ func (f *fetcher) load(req *http.Request, raw bool) (page, error) {
 		return page{}, errLongURL
 	}
 	p.text, err = readable(req.Context(), body, resp.Header.Get("Content-Type"), p.url, raw)
+	if err != nil && p.status != http.StatusOK {
+		err = failure(fmt.Sprintf("%s (status %d)", asFailure(err), p.status))
+	}
 	return p, err
 }
 

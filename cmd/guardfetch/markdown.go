@@ -68,6 +68,7 @@ func runConverter() error {
 	if err != nil {
 		return err
 	}
+	title := titleLine(doc) // before the converter takes the head away
 	out, err := converter.NewConverter(converter.WithPlugins(
 		base.NewBasePlugin(),
 		commonmark.NewCommonmarkPlugin(),
@@ -83,7 +84,7 @@ func runConverter() error {
 	if len(out) > maxMarkdown {
 		return errors.New("the Markdown is too long")
 	}
-	_, err = os.Stdout.Write(out)
+	_, err = os.Stdout.WriteString(title + string(out))
 	return err
 }
 
@@ -95,6 +96,17 @@ func exitPastLimits() {
 		runtime.ReadMemStats(&memory)
 	}
 	os.Exit(1)
+}
+
+func titleLine(doc *html.Node) string {
+	tag := dom.FindFirstNode(doc, func(n *html.Node) bool { return n.DataAtom == atom.Title && n.Namespace == "" })
+	if tag == nil {
+		return ""
+	}
+	if words := strings.Fields(dom.CollectText(tag)); len(words) > 0 {
+		return "Title: " + strings.Join(words, " ") + "\n\n"
+	}
+	return ""
 }
 
 // baseURL returns what the page's links are relative to.

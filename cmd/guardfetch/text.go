@@ -18,7 +18,7 @@ func readable(ctx context.Context, body []byte, contentType, pageURL string, raw
 	sniffed := http.DetectContentType(body)
 	mediaType, _, _ := mime.ParseMediaType(cmp.Or(contentType, sniffed))
 	if !strings.HasPrefix(mediaType, "text/") && !strings.HasPrefix(sniffed, "text/") {
-		return "", failure(fmt.Sprintf("the content is not text but %s", sniffed))
+		return "", failure(fmt.Sprintf("the content is not text but %.100s", cmp.Or(mediaType, sniffed)))
 	}
 	text, err := decode(body, contentType)
 	if err != nil || raw || mediaType != "text/html" && mediaType != "application/xhtml+xml" {

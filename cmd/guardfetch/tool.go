@@ -1,11 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -19,7 +19,7 @@ import (
 
 // arguments have the names, defaults and bounds of the reference fetch server's.
 type arguments struct {
-	URL        string `json:"url" jsonschema:"The http or https URL to fetch."`
+	URL        string `json:"url" jsonschema:"The URL to fetch. It must start with https:// or http://."`
 	MaxLength  int    `json:"max_length,omitempty" jsonschema:"The most characters to return."`
 	StartIndex int    `json:"start_index,omitempty" jsonschema:"The character to start at, to read on after a result that was cut short."`
 	Raw        bool   `json:"raw,omitempty" jsonschema:"Return HTML as it is, not as Markdown."`
@@ -47,6 +47,7 @@ func newServer(guard *client.Guard, c config) (*mcp.Server, error) {
 	tool := &mcp.Tool{
 		Name: "fetch",
 		Description: "Fetches a URL from the internet and returns the final URL, the HTTP status and the page, HTML as Markdown. " +
+			"The URL must start with https:// or http://, or it is blocked as unparseable_url. " +
 			"A network policy decides which hosts may be reached.",
 		InputSchema: schema,
 		Annotations: &mcp.ToolAnnotations{Title: "Fetch a URL", ReadOnlyHint: true, OpenWorldHint: new(true)},
@@ -61,7 +62,20 @@ func newServer(guard *client.Guard, c config) (*mcp.Server, error) {
 		}
 		return textResult(p.render(args), p.status >= http.StatusBadRequest), nil, nil
 	})
+	server.AddReceivingMiddleware(dropNulls)
 	return server, nil
+}
+
+// dropNulls reads a null argument as one left out, which is what models mean by it.
+func dropNulls(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		var args map[string]json.RawMessage
+		if call, ok := req.(*mcp.CallToolRequest); ok && call.Params != nil && json.Unmarshal(call.Params.Arguments, &args) == nil {
+			maps.DeleteFunc(args, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
+			call.Params.Arguments, _ = json.Marshal(args) // It was JSON a moment ago.
+		}
+		return next(ctx, method, req)
+	}
 }
 
 func textResult(text string, isError bool) *mcp.CallToolResult {
@@ -85,7 +99,10 @@ func (p page) render(args arguments) string {
 		shown += fmt.Sprintf("\n\n<error>Content truncated. Call the fetch tool with a start_index of %d to get more content.</error>",
 			args.StartIndex+args.MaxLength)
 	}
-	return fmt.Sprintf("Status: %s\nContents of %s:\n%s", status, p.url, cmp.Or(shown, "<error>No more content available.</error>"))
+	if shown == "" && args.StartIndex > 0 {
+		shown = "<error>No more content available.</error>"
+	}
+	return fmt.Sprintf("Status: %s\nContents of %s:\n%s", status, p.url, shown)
 }
 
 // cutRunes cuts text after n characters.

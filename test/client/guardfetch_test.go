@@ -123,6 +123,8 @@ func TestGuardfetchPages(t *testing.T) {
 		want              string
 	}{
 		{"text/html", `<h1>Hi</h1><script>x()</script><p>A <a href="b">link</a>`, fetchArgs{}, "# Hi\n\nA [link](SITE/dir/b)"},
+		{"text/html", "<title>A &amp;\n B</title><p>Hi", fetchArgs{}, "Title: A & B\n\nHi"},
+		{"text/plain", "", fetchArgs{}, ""},
 		{"text/html", `<base href="/top/"><a href="b">link</a>`, fetchArgs{}, "[link](SITE/top/b)"},
 		{"text/html", "<table><tr><th>a<th>b<tr><td>1<td>2</table>", fetchArgs{}, "| a | b |\n|---|---|\n| 1 | 2 |"},
 		{"text/html", "<h1>Hi</h1>", fetchArgs{Raw: true}, "<h1>Hi</h1>"},
@@ -145,7 +147,15 @@ func TestGuardfetchPages(t *testing.T) {
 
 	missing := httptest.NewServer(http.NotFoundHandler())
 	defer missing.Close()
+	image := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "image/png")
+		w.WriteHeader(http.StatusNotFound)
+		_, _ = w.Write([]byte{0, 1})
+	}))
+	defer image.Close()
+	wantAll(t, call(t.Context(), session, tool("fetch", `{"url":"`+missing.URL+`","raw":null,"max_length":null}`)), "404 page not found")
 	for url, want := range map[string]string{
+		image.URL:   "Fetch failed: the content is not text but image/png (status 404)",
 		missing.URL: "Status: 404 Not Found\nContents of " + missing.URL + "/:\n404 page not found\n",
 		servePage(t, "image/png", "\x89PNG\r\n\x1a\n"):                              "Fetch failed: the content is not text but image/png",
 		servePage(t, "text/html", strings.Repeat("<div>", 10_000)):                  "Fetch failed: the HTML cannot be turned into Markdown; ask for it with raw",
