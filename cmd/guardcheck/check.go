@@ -61,11 +61,18 @@ func scan(ctx context.Context, guard *client.Guard) (exitCode, error) {
 func whyUnreachable(guard *client.Guard, denials ...error) error {
 	for _, denial := range denials {
 		if cause := errors.Unwrap(denial); cause != nil {
-			return fmt.Errorf("no verdict from %s (%w); name the guard with -server or %s", guard.Server(), cause, client.ServerEnv)
+			advice := "name the guard with -server or " + client.ServerEnv
+			if namedServer() != "" {
+				advice = "check that dnsguard is running there"
+			}
+			return fmt.Errorf("no verdict from %s (%w); %s", guard.Server(), cause, advice)
 		}
 	}
 	return nil
 }
+
+// namedServer returns the guard's address, if the user gave one.
+func namedServer() string { return cmp.Or(*server, os.Getenv(client.ServerEnv)) }
 
 func report(verdicts []client.Verdict) exitCode {
 	code := exitAllowed

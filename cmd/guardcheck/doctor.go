@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,10 +58,11 @@ func doctor(ctx context.Context) exitCode {
 		findings = append(findings, finding{levelFail, "nameserver", err.Error(), onlyGuard})
 	}
 	for _, nameserver := range nameservers {
-		examine("nameserver", nameserver, onlyGuard)
+		examine("nameserver", nameserver, onlyGuard+
+			"; behind a sidecar's fence, this means that the process runs as the guard's user, so run it as another")
 	}
-	if named := cmp.Or(*server, os.Getenv(client.ServerEnv)); named != "" {
-		examine("server", named, "give the guard's address in -server or "+client.ServerEnv)
+	if named := namedServer(); named != "" {
+		examine("server", named, "correct the address in -server or "+client.ServerEnv)
 	}
 	findings = append(findings, checkProxies(os.Environ()))
 	fence := slices.IndexFunc(guards, func(p probe) bool { return p.status.Fenced })

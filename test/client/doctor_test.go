@@ -48,6 +48,7 @@ func TestDoctor(t *testing.T) {
 		{"# ours\r\nsearch a.test\r\n\r\nnameserver\t127.0.0.1\r\n", lockedAgent, "", 0, "ok   nameserver: 127.0.0.1:53 is a guard"},
 		{onlyTheGuard, lockedAgent, "", 0, "warn fence: no fence stands"},
 		{onlyTheGuard + "nameserver 127.0.0.2\n", lockedAgent, "", 1, "fail nameserver: 127.0.0.2:53 is not a guard"},
+		{"nameserver 127.0.0.2\n", lockedAgent, "", 1, "the process runs as the guard's user"},
 		{"nameserver 127.0.0.3\n", lockedAgent, "", 1, "fail nameserver: 127.0.0.3:53 does not answer"},
 		{"nameserver 127.0.0.2\n", lockedAgent, client.ServerEnv + "=127.0.0.1", 1, "ok   server: 127.0.0.1:53 is a guard"},
 		{"", lockedAgent, "", 1, "names no nameserver"},

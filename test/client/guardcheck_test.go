@@ -61,6 +61,8 @@ func TestGuardcheck(t *testing.T) {
 {"verdict":"deny","host":"rebind.test","reason":"private_ip_range"}
 `},
 		{args: "-server " + upstream.Addr + " example.com", stdout: "deny example.com guard_unreachable\n", stderr: "not a verdict", code: 2},
+		{args: "-server " + upstream.Addr + " a.test", stdout: "deny a.test guard_unreachable\n", stderr: "dnsguard is running there", code: 2},
+		{args: "-scan", stdin: `"^https://a\\.example/"`, stdout: "deny a:443 no_such_host\n", code: 1},
 		{args: "-scan", stdin: `{"no": "links"}`},
 		{args: "-scan", stdin: "\ufeff\"https://example.com\"\r\n", stdout: allowed},
 		{args: "-scan", stdin: utf16, stdout: allowed},

@@ -105,8 +105,9 @@ func TestTheExampleGateway(t *testing.T) {
 		t.Errorf("got %+v, %v", list, err)
 	}
 
-	denied := start(strings.Replace(behind, "127.0.0.1", "127.0.0.2", 1))
-	if got := call(ctx, denied, tool("echo", "{}")); got != "error: Request blocked: ip_literal_blocked" {
-		t.Errorf("with an upstream that the policy denies: %s", got)
+	denied := rig.Run(t, "", binary, "-upstream", strings.Replace(behind, "127.0.0.1", "127.0.0.2", 1))
+	if denied.Code != 1 {
+		t.Errorf("with an upstream that the policy denies: %+v", denied)
 	}
+	wantAll(t, denied.Stderr, "-upstream is denied: ip_literal_blocked", "allow_literal")
 }

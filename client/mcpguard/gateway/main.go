@@ -43,6 +43,11 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	if v, err := guard.CheckURL(context.Background(), *upstream); v.Reason.Transient() {
+		log.Fatalf("no verdict on -upstream from the guard at %s (set by %s, else the first nameserver): %v", guard.Server(), client.ServerEnv, err)
+	} else if err != nil {
+		log.Fatalf("-upstream is denied: %v; it must be a URL that the guard allows (a local address needs allow_literal)", err)
+	}
 	g := gateway{*upstream, strings.Split(*tools, ","), guard.HTTPClient()}
 	server := mcp.NewServer(self, &mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}}})
 	server.AddReceivingMiddleware(mcpguard.Middleware(guard, mcpguard.Options{Authorize: g.authorize}), g.relay)
