@@ -14,6 +14,9 @@ data:
         guard {
             allow example.com
             unlisted deny
+            # Loopback is closed too. For the agent's own dev servers:
+            # allow_literal 127.0.0.0/8 3000-3999
+            # allow_literal ::1 3000-3999
             fence
         }
         forward . /etc/resolv.conf

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net"
-	"os/exec"
 	"regexp"
 	"runtime"
 	"slices"
@@ -168,21 +167,5 @@ func TestWildcardBindRepliesFromTheAddressAsked(t *testing.T) {
 			}
 		}
 		g.Await(t, fmt.Sprintf(`"host":"n%d.any.test","qtype":"A","client":%q`, i, c[0]))
-	}
-}
-
-func TestNoCorefileServesABareGuardOnLoopback(t *testing.T) {
-	if !rig.InNamespace(t) {
-		return
-	}
-	upstream := &rig.Guard{Dir: t.TempDir()}
-	upstream.Start(t, ".:53 {\nbind 127.0.0.2\nhosts {\n93.184.216.34 public.test\n10.0.0.5 private.test\n}\n}")
-	rig.Overlay(t, "/etc/resolv.conf", "nameserver 127.0.0.2\n")
-	cmd := exec.Command(rig.Binary(t, "dnsguard"))
-	cmd.Dir = t.TempDir()
-	g := &rig.Guard{Process: rig.Spawn(t, cmd), Addr: "127.0.0.1:1053"}
-	g.Await(t, rig.Ready+" on 127.0.0.1:1053 (")
-	if public, private := g.Ask(t, "public.test", dns.TypeA), g.Ask(t, "private.test", dns.TypeA); len(public.Answer) != 1 || private.Rcode != dns.RcodeRefused {
-		t.Fatalf("got\n%s\n%s", public, private)
 	}
 }

@@ -131,6 +131,9 @@ func TestHundredReloadsAndListEditsUnderLoad(t *testing.T) {
 		return metric(after, "go_goroutines") <= metric(before, "go_goroutines")+2 && metric(after, "process_open_fds") <= metric(before, "process_open_fds")+2
 	})
 	counted := metric(scrape(t, metrics), "coredns_guard_decisions_total")
+	if failed := metric(scrape(t, metrics), "coredns_guard_reload_failures_total"); failed != 20 {
+		t.Errorf("counted %v failed reloads", failed)
+	}
 	g.Stop(t)
 	audited := 0
 	for _, line := range auditLines(t, g.Output()) {

@@ -38,21 +38,26 @@ func advise(target verdict.Target, e *guard.Explanation) []advice {
 			note("the name lies under a search suffix: if a stub resolver added that, explain the name without it"),
 			toAllow("allow_private " + pattern(target, e.Profile) + " CIDR"),
 		}
+	case e.OpenByDefault:
+		return []advice{
+			toAllow("allow " + pattern(target, e.Profile)),
+			note(`add "unlisted allow" with it, since the first allow line denies every other name`),
+		}
 	default:
 		return []advice{toAllow("allow " + pattern(target, e.Profile))}
 	}
 }
 
-// pattern returns the NAME[:PORTS] that adds the target and takes no port away from its host.
+// pattern returns the NAME[:PORTS] that leaves the target's host the ports that it has, and adds only the one asked.
 func pattern(target verdict.Target, profile *policy.Profile) string {
 	var now policy.Ruling
 	profile.JudgeName(target.Host, 0, &now)
-	p := policy.Pattern{Host: target.Host}
-	if target.Port != 0 && !profile.Ports().Contains(target.Port) {
-		p.Ports = verdict.Ports{{First: target.Port, Last: target.Port}}
-		if now.Rule.Directive == verdict.RuleUnlisted {
-			p.Ports = p.Ports.Union(now.Ports)
-		}
+	p := policy.Pattern{Host: target.Host, Ports: now.Ports}
+	if target.Port != 0 {
+		p.Ports = p.Ports.Union(verdict.Ports{{First: target.Port, Last: target.Port}})
+	}
+	if len(p.Ports) == 0 || slices.Equal(p.Ports, profile.Ports()) {
+		p.Ports = nil
 	}
 	return p.String()
 }

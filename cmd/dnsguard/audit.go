@@ -10,6 +10,8 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/term"
@@ -74,7 +76,12 @@ func runAudit(args []string) int {
 }
 
 func sinceFlag(flags *flag.FlagSet, since *time.Time) {
-	flags.Func("since", "leave out lines before `WHEN`: a time ago (90m, 24h), a day in UTC (2027-01-02) or an RFC 3339 time", func(s string) (err error) {
+	flags.Func("since", "leave out lines before `WHEN`: a time ago (90m, 7d), a day in UTC (2027-01-02) or an RFC 3339 time", func(s string) (err error) {
+		if count, ok := strings.CutSuffix(s, "d"); ok {
+			if days, err := strconv.ParseUint(count, 10, 16); err == nil {
+				s = strconv.FormatUint(24*days, 10) + "h"
+			}
+		}
 		if ago, err := time.ParseDuration(s); err == nil && ago > 0 {
 			*since = time.Now().Add(-ago)
 			return nil
@@ -84,7 +91,7 @@ func sinceFlag(flags *flag.FlagSet, since *time.Time) {
 				return nil
 			}
 		}
-		return errors.New("write 90m, 168h, 2027-01-02 or 2027-01-02T09:00:00Z")
+		return errors.New("write 90m, 24h, 7d, 2027-01-02 or 2027-01-02T09:00:00Z")
 	})
 }
 

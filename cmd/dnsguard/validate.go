@@ -32,15 +32,10 @@ func validate(args []string) int {
 	if err != nil {
 		return fail(1, err)
 	}
-	rules, warnings := 0, 0
-	for _, p := range inspection.Policies() {
-		rules += p.Len()
-		for _, w := range p.Lint() {
-			if warnings++; warnings <= maxWarnings {
-				fmt.Printf("%s: warning: %s\n", w.At, w.Text)
-			}
-		}
+	rules, warnings := inspection.Lint()
+	for _, w := range warnings[:min(len(warnings), maxWarnings)] {
+		fmt.Println(w)
 	}
-	fmt.Printf("%s is valid: %s, %s\n", *conf, english.Plural(rules, "rule", ""), english.Plural(warnings, "warning", ""))
+	fmt.Printf("%s is valid: %s, %s\n", *conf, english.Plural(rules, "rule", ""), english.Plural(len(warnings), "warning", ""))
 	return 0
 }

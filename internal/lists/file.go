@@ -61,8 +61,8 @@ func read(file policy.ListFile, v version, old *policy.List) (*policy.List, erro
 		return nil, fmt.Errorf("%s: %w", file.Path, errChanged)
 	case err != nil:
 		return nil, err
-	case file.Deny && old != nil && old.Len() > 0 && list.Len() == 0:
-		return nil, fmt.Errorf("%s had rules and now has none, as after a failed download: to deny nothing, remove its deny_file line", file.Path)
+	case file.Deny && old != nil && (old.Len() > 0 && list.Len() == 0 || old.NamesHosts() && !list.NamesHosts()):
+		return nil, fmt.Errorf("%s had rules and now names no host, as after a failed download: to deny nothing, remove its deny_file line", file.Path)
 	}
 	return list, nil
 }

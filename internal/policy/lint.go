@@ -16,6 +16,9 @@ type Warning struct {
 	Text string
 }
 
+// String returns "FILE:LINE: warning: TEXT".
+func (w Warning) String() string { return w.At.String() + ": warning: " + w.Text }
+
 // Lint finds the rules that can never matter, and wildcards that strangers can get under.
 func (p *Policy) Lint() []Warning {
 	// A shared line is at fault only if it is so in every profile that has it.
@@ -37,7 +40,7 @@ func (p *Policy) Lint() []Warning {
 			users[at]++
 		}
 	}
-	warnings := p.lintProfiles()
+	warnings := p.Hazards()
 	for rule, f := range findings {
 		if f.profiles >= users[rule.Origin]+users[verdict.Origin{File: rule.File}] {
 			warnings = append(warnings, Warning{rule.Origin, fmt.Sprintf("%s %s %s", rule.Directive, rule.Pattern, f.text)})
@@ -139,6 +142,20 @@ func (p *Profile) lintRanges(prefixes ...netip.Prefix) (text string) {
 		}
 	}
 	return text
+}
+
+// Hazards is the part of Lint that is quick for any size of list, and whose
+// findings leave clients with more than was meant. A server logs it when it loads a policy.
+func (p *Policy) Hazards() []Warning {
+	warnings := p.lintProfiles()
+	for _, g := range p.Spec.Groups() {
+		for _, use := range g.Lists {
+			if use.Deny && !p.lists[use.ListFile].NamesHosts() {
+				warnings = append(warnings, Warning{use.At, "deny_file " + use.Path + " names no host: did its download fail?"})
+			}
+		}
+	}
+	return warnings
 }
 
 // lintProfiles finds the profiles whose clients an earlier profile takes.

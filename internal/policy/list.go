@@ -44,6 +44,15 @@ func (l *List) Len() int {
 	return l.Allow.Len()
 }
 
+// NamesHosts reports whether some rule has a dot in its name. A deny list with
+// none is rarely meant: it is what a download leaves that is empty or says "Forbidden".
+func (l *List) NamesHosts() bool {
+	if l.Deny != nil {
+		return l.Deny.index.depths&^depthBit(0) != 0
+	}
+	return l.Allow.index.depths&^depthBit(0) != 0
+}
+
 // Read parses a list of about so many lines.
 func (f ListFile) Read(r io.Reader, lines int) (*List, error) {
 	lines = min(lines, MaxRules)
@@ -176,6 +185,8 @@ func (d *denyReader) parse(line string, number int) (added bool, err error) {
 		return rest == "" && hasInnerDot(word) && d.add(word, number) == nil, nil
 	case rest != "":
 		return false, errWords(line)
+	case strings.Contains(word, "=/"):
+		return false, fmt.Errorf("%.80q is dnsmasq's syntax: download the list as names, as a hosts file or in Adblock form", line)
 	}
 	if err = d.add(word, number); errors.Is(err, errAddress) {
 		return false, nil

@@ -53,6 +53,7 @@ func TestBadLists(t *testing.T) {
 		{true, "404: Not Found", "more than one word"},
 		{true, "https://ads.test/x", `write "ads.test"`},
 		{true, "ads.test:443", "deny covers them all"},
+		{true, "address=/a.test/0.0.0.0", "dnsmasq"},
 		{true, "a.test,b.test", "comma"},
 		{true, "# list\ra.test\rb.test", "carriage return"},
 		{true, "a.test\n" + strings.Repeat("a", maxLineSize+1), "list:2: the line is longer"},

@@ -86,7 +86,7 @@ func parseConfig(c *caddy.Controller, root string) (*config, error) {
 // check finds lines that are sound alone but not together.
 func (c *config) check() error {
 	if c.store.MinTTL > c.store.MaxTTL {
-		return errorAt(cmp.Or(c.lines["max_ttl"], c.lines["min_ttl"]), "min_ttl %s is above max_ttl %s: set both", c.store.MinTTL, c.store.MaxTTL)
+		return errorAt(cmp.Or(c.lines["max_ttl"], c.lines["min_ttl"]), "min_ttl %s is above max_ttl %s: lower the one or raise the other", c.store.MinTTL, c.store.MaxTTL)
 	}
 	if len(c.spec.Profiles) > 0 && c.spec.Top.Unlisted != "" {
 		return errorAt(c.spec.Top.UnlistedAt, "profiles never inherit unlisted: move this line into each profile that it is meant for")
@@ -148,7 +148,7 @@ func parseNAT64(c *config, l *line) error {
 }
 
 func parseSearch(c *config, l *line) error {
-	suffixes, err := parseEach(l.args, policy.ParseSuffix)
+	suffixes, err := parseNames(l, policy.ParseSuffix)
 	for _, suffix := range suffixes {
 		c.spec.Search = append(c.spec.Search, policy.NewSuffix(suffix, l.at))
 	}

@@ -22,6 +22,8 @@ func TestMistakesNameTheirLineAndFix(t *testing.T) {
 		"deny_cdir 10.0.0.0/8":                    "did you mean deny_cidr?",
 		"frobnicate":                              "starts with one of action, allow,",
 		"allow":                                   "write this line as: allow NAME[:PORTS]...",
+		"allow a.example deny b.example":          "start a new line",
+		"deny a.example Unlisted deny":            "start a new line",
 		"allow *example.com":                      "write example.com for the name, *.example.com",
 		"allow .example.com":                      "**.example.com",
 		"allow api.*.example.com":                 "whole first label",

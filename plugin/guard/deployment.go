@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -54,10 +56,8 @@ func (d *deployment) prepare() (err error) {
 		if err := g.checkOrder(); err != nil {
 			return err
 		}
-		for _, other := range d.guards {
-			if other.conf.audit.Path == g.conf.audit.Path && !bytes.Equal(other.conf.audit.Key, g.conf.audit.Key) {
-				return errorAt(other.conf.at, "the guard at %s writes to the same audit output under another audit_key: give both one key, or each its own file", g.conf.at)
-			}
+		if err := d.checkAudit(g); err != nil {
+			return err
 		}
 		if g.identity, err = newIdentity(g.conf, g.block); err != nil {
 			return err
@@ -81,6 +81,18 @@ func (d *deployment) prepare() (err error) {
 	return d.checkFence()
 }
 
+func (d *deployment) checkAudit(g *Guard) error {
+	if _, err := os.Stat(filepath.Dir(g.conf.audit.Path)); err != nil && g.conf.audit.Path != "" {
+		return errorAt(g.conf.lines["audit"], "audit: %w: make that directory first", err)
+	}
+	for _, other := range d.guards {
+		if other.conf.audit.Path == g.conf.audit.Path && !bytes.Equal(other.conf.audit.Key, g.conf.audit.Key) {
+			return errorAt(other.conf.at, "the guard at %s writes to the same audit output under another audit_key: give both one key, or each its own file", g.conf.at)
+		}
+	}
+	return nil
+}
+
 // start opens all that the guards need to answer. Whatever it does, stop can undo.
 func (d *deployment) start() (err error) {
 	if err := d.prepare(); err != nil {
@@ -98,6 +110,7 @@ func (d *deployment) start() (err error) {
 	if err := d.startFence(); err != nil {
 		return err
 	}
+	d.logWarnings()
 	for _, g := range d.guards {
 		g.ready.Store(true)
 	}

@@ -71,20 +71,20 @@ func inspected(c *caddy.Controller, d *deployment) bool {
 	return true
 }
 
-// Policies returns the policy of each guard block.
-func (in *Inspection) Policies() (policies []*policy.Policy) {
+// Lint returns how many rules the Corefile has, and what in it is probably not meant.
+func (in *Inspection) Lint() (rules int, warnings []policy.Warning) {
 	for _, g := range in.deployment.guards {
-		policies = append(policies, g.engine.Policy())
+		rules, warnings = rules+g.engine.Policy().Len(), append(warnings, g.warnings((*policy.Policy).Lint)...)
 	}
-	return policies
+	return rules, warnings
 }
 
 // Rules returns the rules that bind each profile, by its name; "" stands for a
 // guard without profiles. A deny list is one rule with only its File.
 func (in *Inspection) Rules() map[string][]verdict.Rule {
 	rules := map[string][]verdict.Rule{}
-	for _, p := range in.Policies() {
-		for _, profile := range p.Profiles {
+	for _, g := range in.deployment.guards {
+		for _, profile := range g.engine.Policy().Profiles {
 			rules[profile.Name] = append(rules[profile.Name], profile.Rules()...)
 		}
 	}
@@ -94,7 +94,9 @@ func (in *Inspection) Rules() map[string][]verdict.Rule {
 // Explanation is the verdict that one profile gets.
 type Explanation struct {
 	Profile *policy.Profile
-	Verdict engine.Verdict
+	// OpenByDefault says that the first allow line would deny every other name.
+	OpenByDefault bool
+	Verdict       engine.Verdict
 }
 
 // Explain decides a verdict query as the server would, through the Corefile's
@@ -111,7 +113,7 @@ func (in *Inspection) Explain(profileName string, target verdict.Target) ([]*Exp
 	var names []string
 	for i, profile := range g.engine.Policy().Profiles {
 		if names = append(names, profile.Name); profileName == "" || strings.EqualFold(profileName, profile.Name) {
-			e := &Explanation{Profile: profile}
+			e := &Explanation{Profile: profile, OpenByDefault: g.unlistedByDefault(policy.UnlistedAllow)}
 			asker := engine.Asker{Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), Profile: policy.ProfileID(i + 1)}
 			g.engine.Decide(&engine.Question{Asker: asker, Name: target.String(), Type: dns.TypeTXT, Class: dns.ClassCHAOS}, &e.Verdict)
 			found = append(found, e)

@@ -18,8 +18,9 @@ func metric(name, help string) prometheus.Opts {
 var (
 	decisions = promauto.NewCounterVec(prometheus.CounterOpts(metric("decisions_total", "Decisions by verdict, reason and profile.")),
 		[]string{"verdict", "reason", "profile"})
-	listFailures = promauto.NewCounter(prometheus.CounterOpts(metric("list_reload_failures_total", "Edits of list files that were refused.")))
-	resolutions  = promauto.NewHistogram(prometheus.HistogramOpts{
+	listFailures   = promauto.NewCounter(prometheus.CounterOpts(metric("list_reload_failures_total", "Edits of list files that were refused.")))
+	reloadFailures = promauto.NewCounter(prometheus.CounterOpts(metric("reload_failures_total", "Reloads that left the old policy in force.")))
+	resolutions    = promauto.NewHistogram(prometheus.HistogramOpts{
 		Namespace: plugin.Namespace, Subsystem: pluginName, Name: "resolution_duration_seconds",
 		Help: "Time that a resolution through the next plugin took.", Buckets: plugin.TimeBuckets,
 	})

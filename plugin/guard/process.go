@@ -88,6 +88,7 @@ func (p *lifecycle) restart(d *deployment) error {
 }
 
 func (p *lifecycle) restartFailed(d *deployment) error {
+	reloadFailures.Inc()
 	if d.after != nil {
 		d.after.stop(d, 0)
 	}

@@ -3,7 +3,9 @@ package guard
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/coredns/coredns/plugin/metadata"
@@ -36,8 +38,27 @@ var groupDirectives = map[string]directive[group]{
 	"action":        {"refuse|strip", 1, 1, true, parseAction},
 }
 
+// directiveWords is set in init, since the directives' own parsers use it.
+var directiveWords []string
+
+func init() {
+	directiveWords = slices.Concat(slices.Collect(maps.Keys(groupDirectives)), slices.Collect(maps.Keys(topDirectives)), []string{"from", "profile"})
+	slices.Sort(directiveWords)
+}
+
+// parseNames reads a list of names. A directive among them means that two lines
+// ran together, and "allow a.example deny b.example" must not allow b.example.
+func parseNames(l *line, parse func(string) (policy.Pattern, error)) ([]policy.Pattern, error) {
+	for _, arg := range l.args {
+		if slices.Contains(directiveWords, strings.ToLower(arg)) {
+			return nil, fmt.Errorf("%s is a directive, so start a new line with it; for a host of that name, write %[1]s. with the dot", arg)
+		}
+	}
+	return parseEach(l.args, parse)
+}
+
 func parseAllow(g *group, l *line) error {
-	patterns, err := parseEach(l.args, policy.ParsePattern)
+	patterns, err := parseNames(l, policy.ParsePattern)
 	for _, pattern := range patterns {
 		g.Allow.Add(pattern, nil, l.at)
 	}
@@ -45,7 +66,7 @@ func parseAllow(g *group, l *line) error {
 }
 
 func parseDeny(g *group, l *line) error {
-	patterns, err := parseEach(l.args, policy.ParseDenyPattern)
+	patterns, err := parseNames(l, policy.ParseDenyPattern)
 	for _, pattern := range patterns {
 		g.Deny.Add(pattern, l.at)
 	}

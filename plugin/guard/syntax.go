@@ -3,8 +3,6 @@ package guard
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -98,12 +96,10 @@ func errUnknown(l *line) error {
 	} else if l.word == "from" {
 		return errorAt(l.at, "from belongs inside profile NAME { ... }")
 	}
-	words := slices.Concat(slices.Collect(maps.Keys(groupDirectives)), slices.Collect(maps.Keys(topDirectives)), []string{"from", "profile"})
-	slices.Sort(words)
-	if meant := closest(l.word, words); meant != "" {
+	if meant := closest(l.word, directiveWords); meant != "" {
 		return errorAt(l.at, "unknown word %q: did you mean %s?", l.word, meant)
 	}
-	return errorAt(l.at, "unknown word %q: a line of the guard block starts with one of %s", l.word, strings.Join(words, ", "))
+	return errorAt(l.at, "unknown word %q: a line of the guard block starts with one of %s", l.word, strings.Join(directiveWords, ", "))
 }
 
 // closest returns the word that typed is most likely a slip for, or "".

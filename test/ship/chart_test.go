@@ -45,19 +45,22 @@ func TestEveryOptionReachesTheCorefile(t *testing.T) {
 
 func TestMistakesInValuesAreRefused(t *testing.T) {
 	for values, want := range map[string]string{
-		`policy: {denny: [evil.example]}`:                             "denny",
-		`profiles: [{name: a, podLabel: {a: b}}]`:                     "podLabel",
-		`profiles: [{name: a, podLabels: {a: ""}}]`:                   "podLabels",
-		`profiles: [{name: a, unlisted: yes}]`:                        "unlisted",
-		`profiles: []`:                                                "profiles",
-		`policy: {allow: ["a.example\nunlisted allow"]}`:              "allow",
-		`policy: {deny: ["#a.example"]}`:                              "deny",
-		`policy: {deny: ["{$HOME}"]}`:                                 "deny",
-		`policy: {denyCIDRs: [10.0.0.5]}`:                             "denyCIDRs",
-		`policy: {ports: "80, 443"}`:                                  "ports",
-		`policy: {denyFiles: [deny.txt]}`:                             "listsConfigMap",
-		`service: {clusterIP: None}`:                                  "clusterIP",
-		`profiles: [{name: a, services: [{name: s, namespace: ns}]}]`: "podLabels",
+		`policy: {denny: [evil.example]}`:                                         "denny",
+		`profiles: [{name: a, podLabel: {a: b}}]`:                                 "podLabel",
+		`profiles: [{name: a, podLabels: {a: ""}}]`:                               "podLabels",
+		`profiles: [{name: a, unlisted: yes}]`:                                    "unlisted",
+		`profiles: []`:                                                            "profiles",
+		`policy: {allow: ["a.example\nunlisted allow"]}`:                          "allow",
+		`policy: {deny: ["#a.example"]}`:                                          "deny",
+		`policy: {deny: ["{$HOME}"]}`:                                             "deny",
+		`policy: {denyCIDRs: [10.0.0.5]}`:                                         "denyCIDRs",
+		`policy: {ports: "80, 443"}`:                                              "ports",
+		`policy: {denyFiles: [deny.txt]}`:                                         "listsConfigMap",
+		`profiles: [{name: a, unlisted: allow}, {name: b, podLabels: {role: c}}]`: "move it up",
+		`profiles: [{name: a, namespaces: [one]}, {name: a, namespaces: [two]}]`:  "rename one",
+		`{service: {clusterIP: 10.96.0.9}, upstream: {servers: [10.96.0.9]}}`:     "own Service",
+		`service: {clusterIP: None}`:                                              "clusterIP",
+		`profiles: [{name: a, services: [{name: s, namespace: ns}]}]`:             "podLabels",
 	} {
 		if r := template(t, values); r.Code == 0 || !strings.Contains(r.Stderr, want) {
 			t.Errorf("%s: exit %d, want an error that names %s: %s", values, r.Code, want, r.Stderr)
