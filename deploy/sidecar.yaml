@@ -58,7 +58,7 @@ spec:
         failureThreshold: 5
       resources:
         requests: {cpu: 10m, memory: 48Mi}
-        limits: {memory: 256Mi}
+        limits: {memory: 512Mi} # room for a full fence
       volumeMounts:
         - {name: dnsguard, mountPath: /etc/dnsguard, readOnly: true}
   containers:

@@ -68,7 +68,7 @@ func (p *Profile) JudgeLiteral(addr netip.Addr, port uint16, r *Ruling) {
 	r.set(verdict.Deny, verdict.IPLiteralBlocked)
 	forms := unwrap(addr, p.nat64)
 	for _, g := range p.groups {
-		for _, literal := range g.Literals {
+		for _, literal := range g.literalsAround(&forms) {
 			if ports := literal.Ports; literal.opens(&forms) {
 				if ports == nil {
 					ports = p.ports
@@ -83,11 +83,24 @@ func (p *Profile) JudgeLiteral(addr netip.Addr, port uint16, r *Ruling) {
 	p.judgePort(port, r)
 }
 
-// opens reports whether the line lets an address be dialled.
-func (l *Literal) opens(f *forms) bool {
-	if !l.Prefix.Contains(f.addrs[0]) && (!f.translated || !l.Prefix.Contains(f.addrs[1])) {
-		return false
+// literalsAround returns the lines whose range holds an address, or the IPv4 address that it spells.
+func (g *Group) literalsAround(f *forms) (found []*Literal) {
+	spellings := f.addrs[:1]
+	if f.translated {
+		spellings = f.addrs[:2]
 	}
+	for _, addr := range spellings {
+		for _, places := range g.literalsAt.Supernets(netip.PrefixFrom(addr, addr.BitLen())) {
+			for _, i := range places {
+				found = append(found, &g.Literals[i])
+			}
+		}
+	}
+	return found
+}
+
+// opens reports whether the line lets an address in its range be dialled.
+func (l *Literal) opens(f *forms) bool {
 	for _, form := range f.judged() {
 		r := withheldRange(form)
 		if r != nil && (r.Kind != Private && r.Kind != Loopback || !within(l.Prefix, r.Prefix) || !l.Prefix.Contains(form)) {

@@ -9,8 +9,8 @@ import (
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// Profile is all the rules that bind one kind of client. No method allocates,
-// except to grow a buffer that the caller gave.
+// Profile is all the rules that bind one kind of client. Judging a name or its
+// addresses allocates nothing, except to grow a buffer that the caller gave.
 type Profile struct {
 	Name     string
 	Unlisted Unlisted

@@ -76,6 +76,8 @@ type Group struct {
 	Ports      verdict.Ports
 	PortsAt    verdict.Origin
 	Action     Action
+
+	literalsAt bart.Table[[]int] // places in Literals, by range
 }
 
 // ListUse is an allow_file or deny_file line.
@@ -102,6 +104,8 @@ func (g *Group) AddLiteral(prefix netip.Prefix, ports verdict.Ports, at verdict.
 	if ports != nil {
 		text += " " + ports.String()
 	}
+	others, _ := g.literalsAt.Get(prefix)
+	g.literalsAt.Insert(prefix, append(others, len(g.Literals)))
 	g.Literals = append(g.Literals, Literal{prefix, ports, verdict.Rule{Directive: verdict.RuleAllowLiteral, Pattern: text, Origin: at}})
 }
 
