@@ -14,6 +14,7 @@ import (
 
 	"github.com/coredns/caddy"
 
+	"github.com/dnsguard/dnsguard/internal/pin"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 	"github.com/dnsguard/dnsguard/plugin/guard"
@@ -82,10 +83,10 @@ func printExplanation(out io.Writer, target verdict.Target, e *guard.Explanation
 	row("ports", v.Ports.String())
 	if v.Held != nil {
 		var chains []string
-		for _, family := range v.Held.Families {
+		for _, chain := range [][]string{v.Held.Chain(pin.IPv4), v.Held.Chain(pin.IPv6)} {
 			// Upstream chose these names, but the DNS library has escaped every odd byte.
-			if len(family.Chain) > 0 {
-				chains = append(chains, v.Host+" -> "+strings.Join(family.Chain, " -> "))
+			if len(chain) > 0 {
+				chains = append(chains, v.Host+" -> "+strings.Join(chain, " -> "))
 			}
 		}
 		for _, chain := range slices.Compact(chains) {

@@ -46,6 +46,11 @@ func serve(args []string) int {
 		return 0
 	}
 
+	// The collector runs each time the heap has doubled, which a small heap does hundreds of
+	// times a second under load. This is never touched, so it is headroom and not memory in use.
+	headroom := make([]byte, 16<<20)
+	defer runtime.KeepAlive(headroom)
+
 	golog.SetFlags(0)
 	if err := clog.Configure(*logFormat, os.Stdout); err != nil {
 		return fail(exitUsage, err)

@@ -39,17 +39,11 @@ func (c *chains) find(l link) source {
 
 // note records the CNAME targets of an allowed answer.
 func (c *chains) note(profile policy.ProfileID, edition uint64, held *pin.Held) {
-	v4, v6 := held.Families[pin.IPv4].Chain, held.Families[pin.IPv6].Chain
-	if slices.Equal(v4, v6) {
-		v6 = nil
-	}
-	for _, chain := range [...][]string{v4, v6} {
-		for _, target := range chain {
-			// Of several hosts that lead to one target, keep the one held longest.
-			l := link{profile, target}
-			if old := c.find(l); old.edition != edition || old.expires.Before(held.Expires) {
-				c.put(l, source{held.Host, held.Expires, edition})
-			}
+	for _, target := range held.Aliases() {
+		// Of several hosts that lead to one target, keep the one held longest.
+		l := link{profile, target}
+		if old := c.find(l); old.edition != edition || old.expires.Before(held.Expires) {
+			c.put(l, source{held.Host, held.Expires, edition})
 		}
 	}
 }
@@ -81,16 +75,16 @@ func (e *Engine) answerFromChain(q *Question, f *facts, profile *policy.Profile,
 		return
 	}
 	held := e.Store.Current(from.host, f.now)
-	if held == nil || !slices.Contains(held.Families[pin.IPv4].Chain, v.Host) && !slices.Contains(held.Families[pin.IPv6].Chain, v.Host) {
+	if held == nil || !slices.Contains(held.Aliases(), v.Host) {
 		return
 	}
 	reason, rule := v.Reason, v.Rule
-	if rejudge(profile, held, v); v.Denied() || len(v.clean) == 0 {
-		v.Held, v.Resolved = nil, nil
+	if rejudge(profile, basisOf(held), held.Served(), v); v.Denied() || len(v.clean) == 0 {
+		v.Resolved = nil
 		v.deny(reason, rule)
 		return
 	}
-	if v.Kind == ForAddress {
+	if v.Held = held; v.Kind == ForAddress {
 		e.serve(q.family(), f.now, v)
 		at := slices.Index(v.Chain, v.Host)
 		if v.Chain = v.Chain[at+1:]; at < 0 {
@@ -100,10 +94,9 @@ func (e *Engine) answerFromChain(q *Question, f *facts, profile *policy.Profile,
 }
 
 // rejudge judges records that were given out before, as if their host were asked again.
-func rejudge(profile *policy.Profile, held *pin.Held, v *Verdict) {
-	profile.JudgeName(verdict.Host(held.Host), 0, &v.ruling)
+func rejudge(profile *policy.Profile, b Basis, own int, v *Verdict) {
+	profile.JudgeName(b.Host, 0, &v.ruling)
 	if v.adopt(); !v.Denied() {
-		v.Held = held
-		screen(profile, v)
+		screen(profile, b, own, v)
 	}
 }

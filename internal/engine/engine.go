@@ -93,7 +93,7 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 	}
 
 	// Screen every address.
-	if screen(profile, v); v.Denied() {
+	if screen(profile, basisOf(v.Held), v.Held.Served(), v); v.Denied() {
 		return nothing
 	}
 	if e.serve(q.family(), f.now, v); v.Denied() {
@@ -135,7 +135,7 @@ func (e *Engine) Decide(q *Question, v *Verdict) time.Time {
 		case nothing:
 			return f.now
 		case resolution:
-			f.held = e.Store.Resolve(q.Addr, v.Host, q.family())
+			f.held = e.Store.Resolve(q.Addr, v.Host, q.family(), f.now)
 			ok = f.held != nil
 		case relay:
 			f.relayed = e.Store.Relay(q.Addr, v.Host, q.Type)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dnsguard/dnsguard/internal/pin"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -17,22 +16,6 @@ type Fence interface {
 	// Grant returns once the grants are in the kernel. It may keep its arguments,
 	// and keeps basis for Regrant. An error makes the reply overloaded.
 	Grant(basis Basis, addrs []netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) error
-}
-
-// Basis is the records for which a grant was made. A grant outlives them in the
-// store, and a later policy may deny it for a CNAME or for a sibling address.
-type Basis struct {
-	Host    verdict.Host
-	Aliases []string     // the names in the CNAME chains of both families
-	Addrs   []netip.Addr // every address that upstream gave
-}
-
-func basisOf(held *pin.Held) Basis {
-	aliases := held.Families[pin.IPv4].Chain
-	if other := held.Families[pin.IPv6].Chain; !slices.Equal(aliases, other) {
-		aliases = slices.Concat(aliases, other)
-	}
-	return Basis{verdict.Host(held.Host), aliases, held.Seen}
 }
 
 // grant opens the fence for v, unless the policy has changed since v was decided.
@@ -49,10 +32,8 @@ func (e *Engine) grant(f *facts, v *Verdict) (granted bool, err error) {
 // Regrant returns the addresses and ports that the policy in force would open for
 // these records. Behind a fence all profiles have the same rules, so it asks the first.
 func (e *Engine) Regrant(basis Basis) ([]netip.Addr, verdict.Ports) {
-	held := &pin.Held{Host: string(basis.Host), Seen: basis.Addrs}
-	held.Families[pin.IPv4] = pin.Records{Chain: basis.Aliases, Addrs: basis.Addrs} // screening does not ask which family
 	var v Verdict
-	if rejudge(e.Policy().Profiles[0], held, &v); v.Denied() {
+	if rejudge(e.Policy().Profiles[0], basis, len(basis.Addrs), &v); v.Denied() {
 		return nil, nil
 	}
 	return v.clean, v.Ports

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/pin"
@@ -27,28 +28,35 @@ func judgeTarget(profile *policy.Profile, v *Verdict) (isHost bool) {
 	return false
 }
 
-// screen judges the CNAME chains and every address of v.Held, and leaves the
-// host's own addresses that passed in v.clean.
-func screen(profile *policy.Profile, v *Verdict) {
-	held := v.Held
-	v.Resolved = held.Seen
-	for i := range held.Families {
-		for _, name := range held.Families[i].Chain {
-			if deniesAlias(profile, name, v) {
-				return
-			} else if !verdict.IsHost(name) {
-				v.deny(verdict.DomainNotAllowed, verdict.Rule{})
-				return
-			}
+// Basis is the records on which a host is judged. A grant keeps it, since a
+// later policy may deny the host for a CNAME or for a sibling address.
+type Basis struct {
+	Host    verdict.Host
+	Aliases []string     // the names in the CNAME chains of both families
+	Addrs   []netip.Addr // every address that upstream gave
+}
+
+func basisOf(held *pin.Held) Basis { return Basis{verdict.Host(held.Host), held.Aliases(), held.Seen} }
+
+// screen judges every alias and every address. Of the first own addresses, which
+// are the host's, it leaves those that passed in v.clean.
+func screen(profile *policy.Profile, b Basis, own int, v *Verdict) {
+	v.Resolved = b.Addrs
+	for _, name := range b.Aliases {
+		if deniesAlias(profile, name, v) {
+			return
+		} else if !verdict.IsHost(name) {
+			v.deny(verdict.DomainNotAllowed, verdict.Rule{})
+			return
 		}
 	}
 	var s, denied policy.Screening
 	v.clean = v.clean[:0]
-	for i, addr := range held.Seen {
-		switch profile.Screen(verdict.Host(held.Host), addr, &s); {
+	for i, addr := range b.Addrs {
+		switch profile.Screen(b.Host, addr, &s); {
 		case s.Reason != "" && denied.Reason == "":
 			denied = s
-		case s.Reason == "" && i < held.Served():
+		case s.Reason == "" && i < own:
 			v.clean = append(v.clean, addr)
 			if s.Range != nil {
 				v.Rule = s.Rule // Of the rules that allow the name, allow_private is the one to show.
@@ -76,7 +84,7 @@ func deniesAlias(profile *policy.Profile, name string, v *Verdict) bool {
 // serve picks what the asker of one family is told about a host that passed screening.
 func (e *Engine) serve(want pin.Family, now time.Time, v *Verdict) {
 	held := v.Held
-	v4, v6 := held.Families[pin.IPv4].Status, held.Families[pin.IPv6].Status
+	v4, v6 := held.Status(pin.IPv4), held.Status(pin.IPv6)
 	switch {
 	case len(v.clean) == 0 && (v4 == pin.NoSuchName || v6 == pin.NoSuchName):
 		v.deny(verdict.NoSuchHost, v.Rule)
@@ -84,8 +92,8 @@ func (e *Engine) serve(want pin.Family, now time.Time, v *Verdict) {
 	case len(v.clean) == 0:
 		v.deny(failure(min(v4, v6)), v.Rule)
 		return
-	case want != pin.Either && held.Families[want].Status.IsFailure():
-		v.deny(failure(held.Families[want].Status), v.Rule)
+	case want != pin.Either && held.Status(want).IsFailure():
+		v.deny(failure(held.Status(want)), v.Rule)
 		return
 	}
 	v.TTL = max(v.TTL, held.Expires.Sub(now).Round(time.Second))
@@ -103,7 +111,7 @@ func (e *Engine) serve(want pin.Family, now time.Time, v *Verdict) {
 		return
 	}
 	if len(v.Addrs) > 0 {
-		v.Chain = held.Families[want].Chain
+		v.Chain = held.Chain(want)
 	}
 }
 

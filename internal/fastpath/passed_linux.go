@@ -51,7 +51,9 @@ func (c *passedConn) ReadFrom(b []byte) (int, net.Addr, error) {
 }
 
 func (c *passedConn) WriteTo(b []byte, to net.Addr) (int, error) {
-	return len(b), to.(*passed).send(b)
+	p := to.(*passed)
+	p.pack(b)
+	return len(b), p.socket.send(p.message[:])
 }
 
 func (c *passedConn) Close() error {

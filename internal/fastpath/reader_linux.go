@@ -2,13 +2,10 @@ package fastpath
 
 import (
 	"runtime"
-	"sync"
 	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
-
-	"github.com/dnsguard/dnsguard/internal/workers"
 )
 
 const (
@@ -16,8 +13,6 @@ const (
 	// queryRoom is what CoreDNS's own socket reads of a packet, so that both cut a long one alike.
 	queryRoom = dns.MinMsgSize
 	replyRoom = 1232
-	// maxBusy bounds the packets that wait. The Handler's own limits, which are fair, bite well before it.
-	maxBusy = 16384
 )
 
 // reader is the loop of one socket, with all the memory that it needs.
@@ -98,47 +93,4 @@ func (r *reader) serve(fd uintptr, n int) {
 	if handedOn {
 		runtime.Gosched() // On one core, they would otherwise stand still until this loop is preempted.
 	}
-}
-
-// waiter carries one packet through a wait.
-type waiter struct {
-	parcel
-	listener *Listener
-	binding  *Binding
-	answerer Answerer
-	packet   Packet
-	run      func() // serve, bound once
-	query    [queryRoom]byte
-	reply    [dns.MinMsgSize]byte
-}
-
-var waiters sync.Pool
-
-func (r *reader) wait(route *route, p *Packet) {
-	if r.binding.busy.Add(1) > maxBusy {
-		r.binding.release()
-		return
-	}
-	w, _ := waiters.Get().(*waiter)
-	if w == nil {
-		w = new(waiter)
-		w.run = w.serve
-	}
-	if w.binding != r.binding {
-		w.binding, w.answerer = r.binding, r.binding.handler.NewAnswerer()
-	}
-	w.listener, w.socket, w.route = r.listener, r.socket, *route
-	w.packet = Packet{append(w.query[:0], p.Query...), p.Client, p.Time, w.reply[:0]}
-	workers.Go(w.run)
-}
-
-func (w *waiter) serve() {
-	switch w.answerer.Answer(&w.packet, true) {
-	case Send:
-		_ = w.send(w.packet.Reply) // The socket is closed: the asker will try again.
-	case Pass:
-		w.listener.passed.push(w.socket, &w.route, w.packet.Query)
-	}
-	w.binding.release()
-	waiters.Put(w)
 }

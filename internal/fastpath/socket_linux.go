@@ -19,6 +19,7 @@ type socket struct {
 	conn     *net.UDPConn
 	raw      syscall.RawConn
 	wildcard bool // so each reply has to name the address that was asked
+	outbox   outbox
 }
 
 func openSocket(addr string) (*socket, error) {
@@ -128,7 +129,7 @@ func sendAll(fd uintptr, messages []message) {
 	}
 }
 
-// parcel is one reply that is sent outside a batch.
+// parcel is one reply that is sent outside the reader's batch.
 type parcel struct {
 	socket  *socket
 	route   route
@@ -136,8 +137,11 @@ type parcel struct {
 	vector  unix.Iovec
 }
 
-func (p *parcel) send(reply []byte) error {
+func (p *parcel) pack(reply []byte) {
 	p.route.address(&p.message[0].header)
 	p.message[0].carry(&p.vector, reply)
-	return p.socket.raw.Control(func(fd uintptr) { sendAll(fd, p.message[:]) })
+}
+
+func (s *socket) send(messages []message) error {
+	return s.raw.Control(func(fd uintptr) { sendAll(fd, messages) })
 }

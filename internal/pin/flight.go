@@ -23,8 +23,8 @@ type flight struct {
 	name     string // host with the final dot
 	started  time.Time
 	done     chan struct{}
-	conclude func(*flight) // called once, before done is closed
-	running  atomic.Int32  // the quota is returned by the last, even after the deadline
+	conclude func(*Store, *flight, time.Time) // called once, before done is closed
+	running  atomic.Int32                     // the quota is returned by the last, even after the deadline
 
 	mu      sync.Mutex
 	timer   *time.Timer
@@ -36,11 +36,11 @@ type flight struct {
 	held *Held // set before done is closed
 }
 
-func (s *Store) newFlight(client netip.Addr, host string, conclude func(*flight)) *flight {
+func (s *Store) newFlight(client netip.Addr, host string, now time.Time, conclude func(*Store, *flight, time.Time)) *flight {
 	if !s.flying.Take(client) {
 		return nil
 	}
-	return &flight{store: s, client: client, host: host, name: dns.Fqdn(host), started: time.Now(), done: make(chan struct{}), conclude: conclude}
+	return &flight{store: s, client: client, host: host, name: dns.Fqdn(host), started: now, done: make(chan struct{}), conclude: conclude}
 }
 
 // start sends a query for each type that is not 0. Its answer goes to the same place in answers.
@@ -91,8 +91,9 @@ func (f *flight) expire() {
 
 func (f *flight) finish() {
 	f.timer.Stop()
-	f.conclude(f)
-	f.store.Observe(time.Since(f.started))
+	took := time.Since(f.started)
+	f.conclude(f.store, f, f.started.Add(took))
+	f.store.Observe(took)
 	close(f.done)
 }
 

@@ -25,60 +25,87 @@ var qtypes = [...]uint16{IPv4: dns.TypeA, IPv6: dns.TypeAAAA}
 // burst of retries, and short enough that service returns with upstream.
 const failureHold = 500 * time.Millisecond
 
-// Records is what one family resolved to.
-type Records struct {
-	Status Status
-	Chain  []string
-	Addrs  []netip.Addr
-}
-
-// Held is a host's records. Its exported fields never change.
+// Held is a host's records, which never change. The usual host takes one
+// small allocation, since the collector walks a hundred thousand of them.
 type Held struct {
-	Host     string
-	Families [2]Records
+	Host string
 	// Seen is every address in either answer section, whatever its owner name:
 	// the IPv4 records, then the IPv6 records, then the rest.
 	Seen    []netip.Addr
 	Expires time.Time
 
-	retry time.Time   // when a family that failed is asked again
-	asked atomic.Bool // since eviction last came by
+	chains *chains // nil if there is no CNAME
+	// retry is how long before Expires a family that failed is asked again.
+	retry  time.Duration
+	served [2]uint16
+	status [2]Status
+	asked  atomic.Bool // since eviction last came by
 
 	// The table's mutex guards these.
 	owner      *owner
 	prev, next *Held
+
+	room [2]netip.Addr // for Seen
+}
+
+type chains struct {
+	of  [2][]string
+	all []string
+}
+
+// Status returns how the query for one family ended.
+func (h *Held) Status(f Family) Status { return h.status[f] }
+
+// Chain returns one family's CNAME targets in order.
+func (h *Held) Chain(f Family) []string {
+	if h.chains == nil {
+		return nil
+	}
+	return h.chains.of[f]
+}
+
+// Aliases returns the CNAME targets of both families.
+func (h *Held) Aliases() []string {
+	if h.chains == nil {
+		return nil
+	}
+	return h.chains.all
 }
 
 // Served returns how many of Seen are the host's own addresses.
-func (h *Held) Served() int { return len(h.Families[IPv4].Addrs) + len(h.Families[IPv6].Addrs) }
+func (h *Held) Served() int { return int(h.served[IPv4] + h.served[IPv6]) }
 
 // due reports whether an asker of this family should have a failed family asked again.
 func (h *Held) due(want Family, now time.Time) bool {
-	return !h.retry.IsZero() && (want == Either || h.Families[want].Status.IsFailure()) && !now.Before(h.retry)
+	status := min(h.status[IPv4], h.status[IPv6])
+	if want != Either {
+		status = h.status[want]
+	}
+	return status.IsFailure() && h.Expires.Sub(now) <= h.retry
 }
 
 // answer turns one family back into the Answer that it came from, to be held beside a retry of the other.
 func (h *Held) answer(f Family) Answer {
-	r := h.Families[f]
-	return Answer{r.Status, r.Chain, nil, slices.Concat(r.Addrs, h.Seen[h.Served():]), len(r.Addrs), forever}
+	own := h.Seen[int(f)*int(h.served[IPv4]):][:h.served[f]]
+	return Answer{h.status[f], h.Chain(f), nil, slices.Concat(own, h.Seen[h.Served():]), len(own), forever}
 }
 
 // weight is the host's share of max_hosts: more than one if it is unusually
 // large, so that huge answers cannot multiply the store's memory.
 func (h *Held) weight() int {
-	const addrSize, usualSize = 24, 768
+	const addrSize, aliasSize, usualSize = 24, 32, 512
 	size := len(h.Host) + addrSize*len(h.Seen)
-	for _, family := range h.Families {
-		for _, name := range family.Chain {
-			size += len(name)
-		}
+	for _, name := range h.Aliases() {
+		size += aliasSize + len(name)
 	}
 	return 1 + size/usualSize
 }
 
-func (o *Options) hold(host string, answers *[2]Answer, now time.Time) *Held {
+// hold joins the answers of both families. The result expires no later than base, if there is one.
+func (o *Options) hold(host string, answers *[2]Answer, base *Held, now time.Time) *Held {
 	v4, v6 := &answers[IPv4], &answers[IPv6]
-	h := &Held{Host: host, Seen: slices.Concat(v4.Addrs[:v4.Served], v6.Addrs[:v6.Served])}
+	h := &Held{Host: host, served: [2]uint16{uint16(v4.Served), uint16(v6.Served)}, status: [2]Status{v4.Status, v6.Status}}
+	h.Seen = append(append(h.room[:0], v4.Addrs[:v4.Served]...), v6.Addrs[:v6.Served]...)
 	for i := range answers {
 		for _, stray := range answers[i].Addrs[answers[i].Served:] {
 			if !slices.Contains(h.Seen, stray) {
@@ -86,27 +113,35 @@ func (o *Options) hold(host string, answers *[2]Answer, now time.Time) *Held {
 			}
 		}
 	}
-	h.Families[IPv4] = Records{v4.Status, v4.Chain, h.Seen[:v4.Served]}
-	h.Families[IPv6] = Records{v6.Status, v6.Chain, h.Seen[v4.Served:][:v6.Served]}
+	if !slices.Equal(v4.Chain, v6.Chain) {
+		h.chains = &chains{[2][]string{v4.Chain, v6.Chain}, slices.Concat(v4.Chain, v6.Chain)}
+	} else if v4.Chain != nil {
+		h.chains = &chains{[2][]string{v4.Chain, v4.Chain}, v4.Chain}
+	}
+	life := o.life(answers)
+	if base != nil {
+		life = min(life, base.Expires.Sub(now))
+	}
+	h.Expires, h.retry = now.Add(life), life-failureHold
+	return h
+}
 
+// life returns how long a pair of answers is held.
+func (o *Options) life(answers *[2]Answer) time.Duration {
 	ttl, missing := forever, forever
 	for i := range answers {
-		switch a := &answers[i]; {
-		case a.Served > 0:
+		if a := &answers[i]; a.Served > 0 {
 			ttl = min(ttl, a.TTL)
-		case a.Status == NoSuchName:
+		} else if a.Status == NoSuchName {
 			missing = min(missing, o.MinTTL, max(a.TTL, failureHold))
-		case a.Status.IsFailure():
-			h.retry = now.Add(failureHold)
 		}
 	}
 	switch {
-	case h.Served() > 0:
-		h.Expires = now.Add(o.Clamp(ttl))
+	case answers[IPv4].Served+answers[IPv6].Served > 0:
+		return o.Clamp(ttl)
 	case missing != forever:
-		h.Expires = now.Add(missing)
+		return missing
 	default:
-		h.Expires = now.Add(failureHold)
+		return failureHold
 	}
-	return h
 }

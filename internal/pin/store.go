@@ -101,13 +101,13 @@ func (s *Store) Overloaded(client netip.Addr, host string, now time.Time) bool {
 
 // Resolve returns the host's records, after joining or starting its one
 // resolution if need be. It returns nil if client has too much under way.
-func (s *Store) Resolve(client netip.Addr, host string, want Family) *Held {
+func (s *Store) Resolve(client netip.Addr, host string, want Family, now time.Time) *Held {
 	if !s.waiting.Take(client) {
-		return s.table.get(host, time.Now())
+		return s.table.get(host, now)
 	}
 	defer s.waiting.Return(client)
 	for {
-		held, f := s.join(client, host, want)
+		held, f := s.join(client, host, want, now)
 		if f == nil {
 			return held
 		}
@@ -125,16 +125,15 @@ func (s *Store) Resolve(client netip.Addr, host string, want Family) *Held {
 		case <-impatient:
 		}
 		// The family that was not asked again may have expired meanwhile.
-		if time.Now().Before(f.base.Expires) {
+		if now = time.Now(); now.Before(f.base.Expires) {
 			return held
 		}
 	}
 }
 
 // join returns what is held, and the flight to wait for if that will not do.
-func (s *Store) join(client netip.Addr, host string, want Family) (*Held, *flight) {
+func (s *Store) join(client netip.Addr, host string, want Family, now time.Time) (*Held, *flight) {
 	s.mu.Lock()
-	now := time.Now()
 	held, f := s.table.get(host, now), s.flights[host]
 	if held != nil && !held.due(want, now) {
 		s.mu.Unlock()
@@ -144,13 +143,13 @@ func (s *Store) join(client netip.Addr, host string, want Family) (*Held, *fligh
 		s.mu.Unlock()
 		return held, f
 	}
-	if f = s.newFlight(client, host, s.land); f == nil {
+	if f = s.newFlight(client, host, now, (*Store).land); f == nil {
 		s.mu.Unlock()
 		return held, nil
 	}
 	ask := qtypes
 	for family := range ask {
-		if held != nil && !held.Families[family].Status.IsFailure() {
+		if held != nil && !held.status[family].IsFailure() {
 			f.base, f.answers[family], ask[family] = held, held.answer(Family(family)), 0
 		}
 	}
@@ -161,11 +160,8 @@ func (s *Store) join(client netip.Addr, host string, want Family) (*Held, *fligh
 }
 
 // land holds what a flight brought.
-func (s *Store) land(f *flight) {
-	f.held = s.hold(f.host, &f.answers, time.Now())
-	if f.base != nil && f.base.Expires.Before(f.held.Expires) {
-		f.held.Expires = f.base.Expires
-	}
+func (s *Store) land(f *flight, now time.Time) {
+	f.held = s.hold(f.host, &f.answers, f.base, now)
 	s.table.put(f.held, f.client)
 	s.mu.Lock()
 	delete(s.flights, f.host)
@@ -175,7 +171,7 @@ func (s *Store) land(f *flight) {
 // Relay asks upstream for a type other than A and AAAA, and holds nothing.
 // It returns nil if client has too much under way.
 func (s *Store) Relay(client netip.Addr, host string, qtype uint16) *Answer {
-	f := s.newFlight(client, host, func(*flight) {})
+	f := s.newFlight(client, host, time.Now(), func(*Store, *flight, time.Time) {})
 	if f == nil {
 		return nil
 	}

@@ -43,7 +43,7 @@ func TestHowLongRecordsAreHeld(t *testing.T) {
 		"a week": {[2]Answer{answer(604800), missing}, o.MaxTTL}, "top bit": {[2]Answer{answer(1 << 31), empty}, o.MinTTL},
 		"NXDOMAIN": {[2]Answer{missing, missing}, o.MinTTL}, "empty": {[2]Answer{empty, empty}, failureHold}, "failed": {[2]Answer{}, failureHold},
 	} {
-		if got := o.hold("a", &c.answers, now).Expires.Sub(now); got != c.want {
+		if got := o.hold("a", &c.answers, nil, now).Expires.Sub(now); got != c.want {
 			t.Errorf("%s: held for %s, want %s", name, got, c.want)
 		}
 	}
@@ -52,11 +52,11 @@ func TestHowLongRecordsAreHeld(t *testing.T) {
 func TestFloodPushesOutOnlyItsOwnHosts(t *testing.T) {
 	s := newTestStore(100, answering)
 	for i := range 30 {
-		s.Resolve(polite, "polite"+strconv.Itoa(i), IPv4)
+		s.Resolve(polite, "polite"+strconv.Itoa(i), IPv4, time.Now())
 	}
-	s.Resolve(flooder, "favourite", IPv4)
+	s.Resolve(flooder, "favourite", IPv4, time.Now())
 	for i := range 2000 {
-		s.Resolve(flooder, "flood"+strconv.Itoa(i), IPv4)
+		s.Resolve(flooder, "flood"+strconv.Itoa(i), IPv4, time.Now())
 		if i%10 == 0 && s.Peek("favourite", IPv4, time.Now()) == nil {
 			t.Fatalf("the flooder's own busy host went after %d names", i)
 		}
@@ -89,7 +89,7 @@ func TestFloodLeavesRoomInFlight(t *testing.T) {
 	var refused atomic.Int64
 	for i := range MaxInFlight {
 		askers.Go(func() {
-			if s.Resolve(flooder, strconv.Itoa(i), IPv4) == nil {
+			if s.Resolve(flooder, strconv.Itoa(i), IPv4, time.Now()) == nil {
 				refused.Add(1)
 			}
 		})
@@ -99,7 +99,7 @@ func TestFloodLeavesRoomInFlight(t *testing.T) {
 			t.Fatalf("only %d of the flood were refused", refused.Load())
 		}
 	}
-	if !s.Overloaded(flooder, "new", time.Now()) || s.Overloaded(polite, "new", time.Now()) || s.Resolve(polite, "new", IPv4) == nil {
+	if !s.Overloaded(flooder, "new", time.Now()) || s.Overloaded(polite, "new", time.Now()) || s.Resolve(polite, "new", IPv4, time.Now()) == nil {
 		t.Error("the flood holds up another client")
 	}
 	// A call that timed out still holds its socket, and so its slot.
