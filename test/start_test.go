@@ -2,6 +2,7 @@ package test
 
 import (
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -37,5 +38,12 @@ func TestLeftoverFenceIsNamed(t *testing.T) {
 		if g.Stop(t); strings.Contains(g.Output(), warning) != (i == 2) {
 			t.Errorf("start %d: %s", i, g.Output())
 		}
+	}
+}
+
+func TestBinaryHasNoCloudOrTracingSDK(t *testing.T) {
+	deps := rig.Must(t, "go", "list", "-C", rig.Root(), "-deps", "./cmd/dnsguard")
+	if sdks := regexp.MustCompile(`(?im)^.*(aws-sdk|azure|cloud\.google|google\.golang\.org/api|datadog|zipkin|opentelemetry).*$`).FindAllString(deps, -1); sdks != nil {
+		t.Errorf("it imports %v", sdks)
 	}
 }

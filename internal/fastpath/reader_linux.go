@@ -45,10 +45,10 @@ func (r *reader) run() {
 	const batchesPerRead = 64
 	drain := func(fd uintptr) (again bool) {
 		for range batchesPerRead {
-			n, errno := transfer(unix.SYS_RECVMMSG, fd, r.in[:])
-			if errno == unix.EAGAIN {
+			switch n, errno := transfer(unix.SYS_RECVMMSG, fd, r.in[:]); errno {
+			case unix.EAGAIN:
 				return false
-			} else if errno == 0 {
+			case 0:
 				r.serve(fd, n)
 			}
 		}

@@ -82,8 +82,8 @@ var baseline = []Range{
 	entry("ff00::/8", Reserved, "multicast", "RFC 4291"),
 }
 
-var baselineTable = func() *bart.Fast[*Range] {
-	table := new(bart.Fast[*Range])
+var baselineTable = func() *bart.Table[*Range] {
+	table := new(bart.Table[*Range])
 	for i := range baseline {
 		table.Insert(baseline[i].Prefix, &baseline[i])
 	}
