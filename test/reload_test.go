@@ -182,3 +182,19 @@ func TestUnreadOutputHoldsUpNeitherReloadNorExit(t *testing.T) {
 		t.Errorf("exit %d", code)
 	}
 }
+
+func TestFastPathGoesOnAndOffWithoutLoss(t *testing.T) {
+	g := rig.StartGuard(t, rig.NewUpstream(t, anyHost), "guard")
+	finish := keepAsking(t, g, 32, func(i int) string { return fmt.Sprintf("n%d.any.test", i%500) }, func(name string, reply *dns.Msg) {
+		if len(reply.Answer) != 1 {
+			t.Errorf("%s: got %s", name, reply)
+		}
+	})
+	const guard = "guard {\ntimeout 1m\naudit audit.log\n}"
+	for range 40 {
+		g.Reload(t, g.Block("acl\n"+guard))
+		g.Reload(t, g.Block(guard)+".:53 {\nbind 192.0.2.1\nguard\n}\n")
+		g.Reload(t, g.Block(guard))
+	}
+	finish()
+}

@@ -20,45 +20,43 @@ const maxSockets = 16
 // Listener is the fast path of one address. It outlives reloads, so that no packet is lost in one.
 type Listener struct {
 	sockets []*socket
-	first   int // the place of sockets[0] in the kernel's group
 	binding atomic.Pointer[Binding]
 	passed  *passedConn
-	normal  *dns.Server
-	start   sync.Once
-	running sync.WaitGroup
+	readers sync.WaitGroup
+	normal  chan struct{} // closed when the normal path has finished its last packet
 }
 
-// Open binds a socket for each core to addr, to which this process has bound
-// so many others. Packets wait in them until Use.
-func Open(addr string, others int) (*Listener, error) {
-	l := &Listener{first: others}
+// Open binds a socket for each core to addr, to which CoreDNS has bound so many
+// others, and has h serve them. A Listener may come with an error: the kernel
+// would not steer, so that it gets only a share of the packets.
+func Open(addr string, others int, h Handler) (*Listener, *Binding, error) {
+	l := &Listener{normal: make(chan struct{})}
+	binding := l.Use(h)
 	for range min(runtime.GOMAXPROCS(0), maxSockets) {
 		s, err := openSocket(addr)
-		if err != nil {
-			l.closeSockets()
-			return nil, err
+		if err != nil && l.sockets == nil {
+			return nil, nil, err
+		} else if err == nil {
+			l.sockets = append(l.sockets, s)
 		}
-		l.sockets = append(l.sockets, s)
 	}
 	l.passed = newPassedConn(l.sockets[0].conn.LocalAddr())
-	l.normal = &dns.Server{PacketConn: l.passed, Handler: dns.HandlerFunc(l.serveNormal)}
-	return l, nil
+	go func() {
+		defer close(l.normal)
+		server := dns.Server{PacketConn: l.passed, Handler: dns.HandlerFunc(l.serveNormal)}
+		_ = server.ActivateAndServe() // It ends with the error of the closed conn.
+	}()
+	for _, s := range l.sockets {
+		l.readers.Go(newReader(l, s).run)
+	}
+	return l, binding, l.steer(others, len(l.sockets))
 }
 
-// Use gives all further packets to h. An error means that the kernel would not
-// steer, so that CoreDNS's own socket gets a share of the traffic.
-func (l *Listener) Use(h Handler) (*Binding, error) {
+// Use gives all further packets to h.
+func (l *Listener) Use(h Handler) *Binding {
 	b := &Binding{handler: h}
 	l.binding.Store(b)
-	var err error
-	l.start.Do(func() {
-		l.running.Go(func() { _ = l.normal.ActivateAndServe() }) // It ends with the error of the closed conn.
-		for _, s := range l.sockets {
-			l.running.Go(func() { newReader(l, s).run() })
-		}
-		err = l.steer(l.first, len(l.sockets))
-	})
-	return b, err
+	return b
 }
 
 // steer spreads the port's packets over n sockets of its group, from first on.
@@ -104,30 +102,33 @@ func (l *Listener) serveNormal(w dns.ResponseWriter, r *dns.Msg) {
 	b.handler.ServeDNS(passedWriter{w}, r)
 }
 
-// Yield steers new packets to CoreDNS's own socket, and gives the readers a moment to empty theirs.
+// Yield leaves new packets to CoreDNS's own socket, and returns once those that
+// had come are with the Handler. Replies still go out until Close.
 func (l *Listener) Yield() {
-	const grace = 20 * time.Millisecond
-	theirs := 0
-	if l.first == 0 {
-		theirs = len(l.sockets)
-	}
-	if l.steer(theirs, 1) == nil {
-		time.Sleep(grace)
-	}
-}
-
-// Close closes the sockets.
-func (l *Listener) Close() {
-	// Without this, the program would pin all traffic to one of CoreDNS's sockets.
 	_ = l.sockets[0].control(func(fd int) error {
 		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_REUSEPORT_BPF, 0)
 	})
-	l.closeSockets()
-	_ = l.passed.Close()
-	l.running.Wait()
+	for _, s := range l.sockets {
+		// Closing would lose what is queued. The kernel passes over a socket that is connected elsewhere.
+		_ = s.control(func(fd int) error {
+			self, err := unix.Getsockname(fd)
+			if err != nil {
+				return err
+			}
+			return unix.Connect(fd, self)
+		})
+		_ = s.conn.SetReadDeadline(time.Unix(1, 0))
+	}
+	l.readers.Wait()
 }
 
-func (l *Listener) closeSockets() {
+// Close follows Yield. It gives the normal path up to patience for its last packets.
+func (l *Listener) Close(patience time.Duration) {
+	_ = l.passed.Close()
+	select {
+	case <-l.normal:
+	case <-time.After(patience):
+	}
 	for _, s := range l.sockets {
 		_ = s.conn.Close()
 	}

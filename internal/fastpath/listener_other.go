@@ -2,7 +2,10 @@
 
 package fastpath
 
-import "errors"
+import (
+	"errors"
+	"time"
+)
 
 // Supported reports whether this system has a fast path.
 const Supported = false
@@ -11,13 +14,13 @@ const Supported = false
 type Listener struct{}
 
 // Open fails on this system.
-func Open(string, int) (*Listener, error) { return nil, errors.ErrUnsupported }
+func Open(string, int, Handler) (*Listener, *Binding, error) { return nil, nil, errors.ErrUnsupported }
 
 // Use is never reached, since Open fails.
-func (*Listener) Use(h Handler) (*Binding, error) { return &Binding{handler: h}, errors.ErrUnsupported }
-
-// Close is never reached, since Open fails.
-func (*Listener) Close() {}
+func (*Listener) Use(h Handler) *Binding { return &Binding{handler: h} }
 
 // Yield is never reached, since Open fails.
 func (*Listener) Yield() {}
+
+// Close is never reached, since Open fails.
+func (*Listener) Close(time.Duration) {}

@@ -42,11 +42,15 @@ func (c *passedConn) push(s *socket, r *route, query []byte) {
 }
 
 func (c *passedConn) ReadFrom(b []byte) (int, net.Addr, error) {
-	select {
-	case p := <-c.packets:
-		return copy(b, p.query), p, nil
-	case <-c.closed:
-		return 0, nil, net.ErrClosed
+	for {
+		select {
+		case p := <-c.packets:
+			return copy(b, p.query), p, nil
+		case <-c.closed:
+			if len(c.packets) == 0 {
+				return 0, nil, net.ErrClosed
+			}
+		}
 	}
 }
 

@@ -39,10 +39,10 @@ func newReader(l *Listener, s *socket) *reader {
 	return r
 }
 
-// run serves until the socket is closed.
+// run serves until the socket's deadline is set, and then what is still queued.
 func (r *reader) run() {
-	// Returning now and then lets Read notice a Close under a flood that never pauses.
-	const batchesPerRead = 64
+	// Returning now and then lets Read notice the deadline under a flood that never pauses.
+	const batchesPerRead = 256
 	drain := func(fd uintptr) (again bool) {
 		for range batchesPerRead {
 			switch n, errno := transfer(unix.SYS_RECVMMSG, fd, r.in[:]); errno {
@@ -56,6 +56,7 @@ func (r *reader) run() {
 	}
 	for {
 		if r.socket.raw.Read(drain) != nil {
+			_ = r.socket.raw.Control(func(fd uintptr) { drain(fd) })
 			return
 		}
 	}

@@ -98,7 +98,7 @@ func (d *deployment) start() (err error) {
 	if err := d.prepare(); err != nil {
 		return err
 	}
-	if err := d.openPorts(); err != nil {
+	if err := d.planPorts(); err != nil {
 		return err
 	}
 	for _, g := range d.guards {
@@ -140,8 +140,8 @@ func (d *deployment) stop(heir *deployment, patience time.Duration) {
 	}
 	var closing []*port
 	for addr, p := range d.ports {
-		if heir.port(addr) == nil {
-			p.Yield()
+		if heir.port(addr) == nil && p.open() {
+			p.listener.Yield()
 			closing = append(closing, p)
 		}
 	}
@@ -152,7 +152,7 @@ func (d *deployment) stop(heir *deployment, patience time.Duration) {
 		waitFor(100*time.Millisecond, d.idle)
 	}
 	for _, p := range closing {
-		p.Close()
+		p.listener.Close(patience / 4)
 	}
 	d.stopFence(heir)
 	var closed sync.WaitGroup
@@ -170,7 +170,7 @@ func (d *deployment) stop(heir *deployment, patience time.Duration) {
 
 func (d *deployment) idle() bool {
 	for _, p := range d.ports {
-		if p.attached() && p.binding.Busy() {
+		if p.open() && p.binding.Busy() {
 			return false
 		}
 	}
