@@ -3,6 +3,7 @@ package rig
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,9 +32,21 @@ func Root() string {
 
 var builtDir string
 
-var build = sync.OnceValue(func() (err error) {
-	if os.Getenv(binEnv) != "" {
+// dependOnCheckout looks at every file of the checkout. The go command reuses a test's
+// result unless a file that the test looked at has changed, and it does not see what a build reads.
+func dependOnCheckout() error {
+	return filepath.WalkDir(Root(), func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "node_modules") {
+			return fs.SkipDir
+		}
+		_, _ = os.Stat(path)
 		return nil
+	})
+}
+
+var build = sync.OnceValue(func() (err error) {
+	if err := dependOnCheckout(); err != nil || os.Getenv(binEnv) != "" {
+		return err
 	}
 	if builtDir, err = os.MkdirTemp("", "dnsguard-bin"); err != nil {
 		return err
