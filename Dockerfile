@@ -1,5 +1,5 @@
 # The build stage runs on the builder's own CPU and cross-compiles, so no emulator is needed.
-FROM --platform=$BUILDPLATFORM docker.io/library/golang:1.26 AS build
+FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 RUN apt-get update && apt-get install -y --no-install-recommends libcap2-bin
 ENV GOTOOLCHAIN=auto
 WORKDIR /src

@@ -63,7 +63,7 @@ spec:
         - {name: dnsguard, mountPath: /etc/dnsguard, readOnly: true}
   containers:
     - name: agent
-      image: docker.io/curlimages/curl # your agent
+      image: curlimages/curl # your agent
       command: [sleep, infinity]
       securityContext:
         allowPrivilegeEscalation: false

@@ -22,7 +22,7 @@ services:
 
   # Give it no restart policy: after a reboot, Docker would start it without waiting for the fence.
   agent:
-    image: docker.io/curlimages/curl # your agent
+    image: curlimages/curl # your agent
     command: [sleep, infinity]
     init: true
     network_mode: service:dnsguard

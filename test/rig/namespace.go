@@ -43,7 +43,7 @@ func InNamespace(tb testing.TB) bool {
 	case isBenchmark || testing.Verbose():
 		_, _ = os.Stdout.Write(out)
 	case strings.Contains(string(out), "SKIPPED "):
-		_, _ = os.Stdout.WriteString(strings.Join(regexp.MustCompile(`SKIPPED .*\n`).FindAllString(string(out), -1), ""))
+		announce(strings.Join(regexp.MustCompile(`SKIPPED .*\n`).FindAllString(string(out), -1), ""))
 	}
 	return false
 }

@@ -16,8 +16,21 @@ func Skip(tb testing.TB, want string) {
 	if os.Getenv("CI") == "true" {
 		tb.Fatalf("needs %s, and CI may not skip", want)
 	}
-	fmt.Printf("SKIPPED %s: needs %s\n", tb.Name(), want)
+	announce(fmt.Sprintf("SKIPPED %s: needs %s\n", tb.Name(), want))
 	tb.SkipNow()
+}
+
+// announce says what was skipped. Without -v the go command drops the output of
+// a package that passes, so on Linux this writes to that command's own.
+func announce(text string) {
+	if !testing.Verbose() {
+		if out, err := os.OpenFile(fmt.Sprintf("/proc/%d/fd/2", os.Getppid()), os.O_WRONLY|os.O_APPEND, 0); err == nil {
+			defer out.Close()
+			_, _ = out.WriteString(text)
+			return
+		}
+	}
+	fmt.Print(text)
 }
 
 // Need skips the test unless every program is on PATH.
