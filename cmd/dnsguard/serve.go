@@ -19,6 +19,7 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 
 	"github.com/dnsguard/dnsguard/internal/version"
+	"github.com/dnsguard/dnsguard/plugin/guard"
 )
 
 func serve(args []string) int {
@@ -72,6 +73,7 @@ func serve(args []string) int {
 	if err != nil {
 		return fail(1, err)
 	}
+	warnIfUnguarded()
 	if !*quiet {
 		clog.Infof("dnsguard is ready on %s (version %s)", addresses(instance), version.Version)
 	}
@@ -79,11 +81,18 @@ func serve(args []string) int {
 		if err := reload(); err != nil {
 			clog.Errorf("SIGUSR1: keeping the old policy: %v", err)
 		}
+		warnIfUnguarded()
 	}
 	if err := shutDown(); err != nil {
 		return fail(1, err)
 	}
 	return 0
+}
+
+func warnIfUnguarded() {
+	if !guard.Running() {
+		clog.Warning(`The Corefile has no guard, so nothing is judged: add the line "guard" to its server block`)
+	}
 }
 
 func addresses(instance *caddy.Instance) string {

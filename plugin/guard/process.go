@@ -33,6 +33,9 @@ type lifecycle struct {
 
 var process lifecycle
 
+// Running reports whether a guard is serving in this process.
+func Running() bool { return len(process.deployments()) > 0 }
+
 func (p *lifecycle) deployments() []*deployment {
 	if running := p.running.Load(); running != nil {
 		return *running

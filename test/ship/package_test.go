@@ -64,7 +64,7 @@ func TestPackages(t *testing.T) {
 }
 
 func TestPackagingRefusesBadInput(t *testing.T) {
-	rig.Need(t, "bash", "dirname", "sed")
+	rig.Need(t, "env", "dirname", "sed")
 	out := filepath.Join(t.TempDir(), "dist")
 	for _, bad := range []struct{ version, target, want string }{
 		{"1.0.0", "linux", "unknown target 'linux'"},
