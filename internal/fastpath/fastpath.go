@@ -19,7 +19,7 @@ type Step uint8
 const (
 	Pass Step = iota // give it to the normal path
 	Send             // send the reply
-	Wait             // call Answer again, from a goroutine that may wait
+	Wait             // call Await, from a goroutine of its own
 	Drop
 )
 
@@ -31,15 +31,16 @@ type Packet struct {
 	Reply  []byte    // empty, with room for the usual reply
 }
 
-// Answerer answers one packet at a time, and keeps none of its memory.
+// Answerer answers one packet at a time without waiting, and keeps none of its memory.
 type Answerer interface {
-	Answer(p *Packet, mayWait bool) Step
+	Answer(p *Packet) Step
 }
 
 // Handler is the server behind a Listener.
 type Handler interface {
 	NewAnswerer() Answerer
-	dns.Handler // the normal path
+	Await(p *Packet) Step // Answer, with leave to wait
+	dns.Handler           // the normal path
 }
 
 // Binding is a Handler in use by a Listener.

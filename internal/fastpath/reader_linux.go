@@ -73,7 +73,7 @@ func (r *reader) serve(fd uintptr, n int) {
 		route := &r.routes[i]
 		route.received(&r.in[i].header)
 		p.Query, p.Client, p.Reply = r.queries[i][:r.in[i].size], route.client(), r.replies[i][:0]
-		switch r.answerer.Answer(p, false) {
+		switch r.answerer.Answer(p) {
 		case Send:
 			route.address(&r.out[replies].header)
 			r.out[replies].carry(&r.outVecs[replies], p.Reply)

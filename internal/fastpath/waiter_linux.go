@@ -17,7 +17,6 @@ type waiter struct {
 	parcel
 	listener *Listener
 	binding  *Binding
-	answerer Answerer
 	packet   Packet
 	run      func() // serve, bound once
 	query    [queryRoom]byte
@@ -36,16 +35,13 @@ func (r *reader) wait(route *route, p *Packet) {
 		w = new(waiter)
 		w.run = w.serve
 	}
-	if w.binding != r.binding {
-		w.binding, w.answerer = r.binding, r.binding.handler.NewAnswerer()
-	}
-	w.listener, w.socket, w.route = r.listener, r.socket, *route
+	w.listener, w.binding, w.socket, w.route = r.listener, r.binding, r.socket, *route
 	w.packet = Packet{append(w.query[:0], p.Query...), p.Client, p.Time, w.reply[:0]}
 	workers.Go(w.run)
 }
 
 func (w *waiter) serve() {
-	switch w.answerer.Answer(&w.packet, true) {
+	switch w.binding.handler.Await(&w.packet) {
 	case Send:
 		w.socket.outbox.post(w)
 		return
@@ -57,6 +53,7 @@ func (w *waiter) serve() {
 
 func (w *waiter) finish() {
 	w.binding.release()
+	w.listener, w.binding = nil, nil // The pool must not keep an old policy and its lists alive.
 	waiters.Put(w)
 }
 

@@ -44,7 +44,15 @@ type answerer struct {
 	asking
 }
 
-func (a *answerer) Answer(p *fastpath.Packet, mayWait bool) (step fastpath.Step) {
+func (a *answerer) Answer(p *fastpath.Packet) fastpath.Step { return a.answer(&a.asking, p, false) }
+
+func (h *fastHandler) Await(p *fastpath.Packet) fastpath.Step {
+	a := askings.Get().(*asking)
+	defer askings.Put(a)
+	return h.answer(a, p, true)
+}
+
+func (h *fastHandler) answer(a *asking, p *fastpath.Packet, mayWait bool) (step fastpath.Step) {
 	defer func() {
 		if r := recover(); r != nil {
 			log.Errorf("Recovered from panic in the fast path: %v", r)
@@ -52,7 +60,7 @@ func (a *answerer) Answer(p *fastpath.Packet, mayWait bool) (step fastpath.Step)
 			step = fastpath.Drop
 		}
 	}()
-	g, q, now := a.guard, &a.question, p.Time
+	g, q, now := h.guard, &a.question, p.Time
 	name := a.query.Parse(p.Query)
 	if name == nil {
 		return fastpath.Pass
@@ -76,11 +84,11 @@ func (a *answerer) Answer(p *fastpath.Packet, mayWait bool) (step fastpath.Step)
 	if p.Reply = reply.Append(p.Reply, &a.query, &a.verdict, g.conf.refusal); len(p.Reply) > a.query.Room() {
 		return fastpath.Pass // The normal path compresses or truncates it.
 	}
-	if !g.record(&a.asking, now) {
+	if !g.record(a, now) {
 		return fastpath.Drop
 	}
-	if a.stats != nil {
-		a.stats.count(p, &a.query, now.Sub(p.Time))
+	if h.stats != nil {
+		h.stats.count(p, &a.query, now.Sub(p.Time))
 	}
 	return fastpath.Send
 }

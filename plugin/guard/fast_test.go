@@ -90,7 +90,7 @@ func TestHeldAndDeniedAnswersAllocateNothing(t *testing.T) {
 		}
 		p.Time = time.Now()
 		if n := testing.AllocsPerRun(200, func() {
-			if p.Reply = room; b.answerer.Answer(&p, false) != fastpath.Send {
+			if p.Reply = room; b.answerer.Answer(&p) != fastpath.Send {
 				t.Fatal("not answered at once")
 			}
 		}); n != 0 {
@@ -106,6 +106,6 @@ func BenchmarkHeldAnswer(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		p.Reply = room[:0]
-		g.answerer.Answer(&p, false)
+		g.answerer.Answer(&p)
 	}
 }

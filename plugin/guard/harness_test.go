@@ -82,9 +82,9 @@ func (b *bench) normal(query *dns.Msg, overTCP bool) []byte {
 // fast returns the reply of the fast path, or nil if it passes the packet on.
 func (b *bench) fast(packet []byte) []byte {
 	p := &fastpath.Packet{Query: packet, Client: testClient, Time: time.Now()}
-	step := b.answerer.Answer(p, false)
+	step := b.answerer.Answer(p)
 	if step == fastpath.Wait {
-		step = b.answerer.Answer(p, true)
+		step = b.handler.Await(p)
 	}
 	if step != fastpath.Send {
 		return nil
