@@ -24,3 +24,6 @@ func (*Listener) Yield() {}
 
 // Close is never reached, since Open fails.
 func (*Listener) Close(time.Duration) {}
+
+// Unstick has nothing to do without a fast path.
+func Unstick() {}

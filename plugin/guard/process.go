@@ -12,6 +12,7 @@ import (
 	"github.com/coredns/caddy"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 
+	"github.com/dnsguard/dnsguard/internal/fastpath"
 	"github.com/dnsguard/dnsguard/internal/logpipe"
 )
 
@@ -87,7 +88,20 @@ func (p *lifecycle) startup(d *deployment) error {
 
 func (p *lifecycle) restart(d *deployment) error {
 	p.reloading = d
+	go func() {
+		for p.stillReloading(d) {
+			fastpath.Unstick()
+		}
+	}()
 	return nil
+}
+
+// stillReloading waits a little, and reports whether the reload of d has not ended yet.
+func (p *lifecycle) stillReloading(d *deployment) bool {
+	time.Sleep(100 * time.Millisecond)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.reloading == d
 }
 
 func (p *lifecycle) restartFailed(d *deployment) error {
