@@ -73,10 +73,8 @@ func (d *deployment) prepare() (err error) {
 		}
 	}
 	for _, g := range d.guards {
-		g.direct = g.block.Handler("prometheus") == nil &&
-			!slices.ContainsFunc(d.listeners, func(l *listener) bool {
-				return slices.ContainsFunc(l.zones, func(z zone) bool { return z.guard == g }) && (len(l.zones) > 1 || l.obstacle() != "")
-			})
+		hindered := func(l *listener) bool { return l.has(g) && l.obstacle() != "" }
+		g.direct = g.block.Handler("prometheus") == nil && !slices.ContainsFunc(d.listeners, hindered)
 	}
 	return d.checkFence()
 }

@@ -3,7 +3,6 @@ package guard
 import (
 	"net/netip"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/coredns/coredns/plugin/pkg/transport"
@@ -152,7 +151,7 @@ func (d *deployment) plainListeners() []netip.AddrPort {
 	for _, l := range d.listeners {
 		switch {
 		case l.transport != transport.DNS || l.guard() == nil || l.addr.Port() == 0 || l.addr.Addr().Zone() != "":
-		case slices.ContainsFunc(l.zones, func(z zone) bool { return z.guard == main }):
+		case l.has(main):
 			mains = append(mains, l.addr)
 		default:
 			others = append(others, l.addr)

@@ -83,6 +83,11 @@ func (l *listener) guard() *Guard {
 	return nil
 }
 
+// has reports whether g serves a zone on the listener.
+func (l *listener) has(g *Guard) bool {
+	return slices.ContainsFunc(l.zones, func(z zone) bool { return z.guard == g })
+}
+
 // check finds the ways round a guard on this listener, and the ways back into it.
 func (l *listener) check() error {
 	for _, z := range l.zones {
