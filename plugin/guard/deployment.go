@@ -138,7 +138,7 @@ func (d *deployment) stop(heir *deployment, patience time.Duration) {
 	}
 	var closing []*port
 	for addr, p := range d.ports {
-		if heir.port(addr) == nil && p.open() {
+		if p.open() && !heir.port(addr).open() {
 			p.listener.Yield()
 			closing = append(closing, p)
 		}

@@ -25,14 +25,18 @@ type fastHandler struct {
 
 func newFastHandler(g *Guard, server *dnsserver.Server) *fastHandler {
 	g.server.Store(server)
-	ctx := context.WithValue(context.WithValue(context.Background(), dnsserver.Key{}, server), dnsserver.LoopKey{}, 0)
-	h := &fastHandler{guard: g, server: server, ctx: ctx}
+	h := &fastHandler{guard: g, server: server, ctx: serverContext(server)}
 	// That plugin credits a reply to the plugin right after it.
 	chain := append(g.pluginsAhead(), pluginName)
 	if i := slices.Index(chain, "prometheus"); i >= 0 {
 		h.stats = newRequestStats(server.Addr, chain[i+1])
 	}
 	return h
+}
+
+// serverContext returns the context that server gives to a query from its own socket.
+func serverContext(server *dnsserver.Server) context.Context {
+	return context.WithValue(context.WithValue(context.Background(), dnsserver.Key{}, server), dnsserver.LoopKey{}, 0)
 }
 
 func (h *fastHandler) ServeDNS(w dns.ResponseWriter, r *dns.Msg) { h.server.ServeDNS(h.ctx, w, r) }

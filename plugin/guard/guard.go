@@ -43,6 +43,7 @@ type Guard struct {
 	direct   bool // no plugin ahead looks at replies, so they can be written as bytes
 
 	ready      atomic.Bool
+	retired    atomic.Bool // a reload has replaced it
 	server     atomic.Pointer[dnsserver.Server]
 	busy       atomic.Int64 // queries in ServeDNS
 	complained atomic.Int64 // when an upstream failure was last logged
@@ -72,6 +73,11 @@ func (g *Guard) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) 
 		return g.reenter(ctx, depth, w, r)
 	}
 	g.busy.Add(1)
+	if g.retired.Load() {
+		g.busy.Add(-1)
+		process.handOn(ctx, w, r)
+		return dns.RcodeSuccess, nil
+	}
 	defer g.busy.Add(-1)
 	if g.server.Load() == nil {
 		server, _ := ctx.Value(dnsserver.Key{}).(*dnsserver.Server)

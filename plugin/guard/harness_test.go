@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"net/netip"
@@ -70,6 +71,11 @@ type wire struct {
 func (w *wire) WriteMsg(m *dns.Msg) (err error) {
 	w.reply, err = m.Pack()
 	return err
+}
+
+func (w *wire) Write(reply []byte) (int, error) {
+	w.reply = bytes.Clone(reply)
+	return len(reply), nil
 }
 
 // normal returns the reply of the normal path.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -16,14 +18,16 @@ import (
 	"github.com/dnsguard/dnsguard/internal/fastpath"
 )
 
-// port is the fast path of one listener, as one deployment uses it.
+// port is one plain DNS listener, as one deployment serves it.
 type port struct {
 	on      *listener
+	fast    bool
 	attach  sync.Once
 	serving chan struct{} // closed once the fields below are set
 
-	listener *fastpath.Listener // nil if it could not be opened
-	binding  *fastpath.Binding
+	server   *dnsserver.Server
+	listener *fastpath.Listener // taken over from before a reload, or opened by serve
+	binding  *fastpath.Binding  // nil without a fast path
 }
 
 // planPorts gives the fast path to each listener where it is safe, and takes over the sockets of before.
@@ -36,15 +40,16 @@ func (d *deployment) planPorts() error {
 		if err := checkUnused(l.addr); err != nil {
 			return errorAt(g.conf.at, "%w", err)
 		}
-		if why := l.obstacle(); why != "" {
+		why := l.obstacle()
+		p := &port{on: l, fast: why == "", serving: make(chan struct{})}
+		if !p.fast {
 			log.Infof("No fast path on %s: %s", l.addr, why)
-			continue
-		}
-		p := &port{on: l, serving: make(chan struct{})}
-		if old := d.before.port(l.addr); old != nil && waitFor(reloadPatience, old.attached) {
+		} else if old := d.before.port(l.addr); old.open() {
 			p.listener = old.listener
 		}
-		d.ports[l.addr] = p
+		if !slices.ContainsFunc(l.zones, func(z zone) bool { return z.guard.decorated }) { // or attach is never called
+			d.ports[l.addr] = p
+		}
 	}
 	return nil
 }
@@ -56,21 +61,38 @@ func (d *deployment) port(addr netip.AddrPort) *port {
 	return d.ports[addr]
 }
 
-// attach is CoreDNS's hook for decorating UDP writers. It decorates nothing: the
-// call is how a plugin learns its server, and that the instance has bound all its ports.
-func (d *deployment) attach(server *dnsserver.Server) dns.DecorateWriter {
-	tcp, err := net.ResolveTCPAddr("tcp", server.Addr[len(transport.DNS+"://"):])
+// portOf returns the port on the address of server, or nil.
+func (d *deployment) portOf(server *dnsserver.Server) *port {
+	tcp, err := net.ResolveTCPAddr("tcp", strings.TrimPrefix(server.Addr, transport.DNS+"://"))
 	if err != nil {
 		return nil
 	}
-	if p := d.port(normalAddr(tcp.AddrPort())); p != nil {
+	return d.port(normalAddr(tcp.AddrPort()))
+}
+
+// attach is CoreDNS's hook for decorating UDP writers. It decorates nothing: the
+// call is how a plugin learns its server, and that the instance has bound all its ports.
+func (d *deployment) attach(server *dnsserver.Server) dns.DecorateWriter {
+	if p := d.portOf(server); p != nil {
 		p.attach.Do(func() { p.serve(server) })
 	}
 	return nil
 }
 
+// settle waits for the instance's servers, which CoreDNS starts in the background.
+// From then on the ports do not change: one that is later still gets no fast path.
+func (d *deployment) settle() {
+	for _, p := range d.ports {
+		waitFor(reloadPatience, p.attached)
+		p.attach.Do(func() { close(p.serving) })
+	}
+}
+
 func (p *port) serve(server *dnsserver.Server) {
 	defer close(p.serving)
+	if p.server = server; !p.fast {
+		return
+	}
 	handler := newFastHandler(p.on.guard(), server)
 	if p.listener != nil {
 		p.binding = p.listener.Use(handler)
@@ -82,8 +104,8 @@ func (p *port) serve(server *dnsserver.Server) {
 	}
 }
 
-// open reports whether the fast path serves this port.
-func (p *port) open() bool { return p.attached() && p.listener != nil }
+// open reports whether the fast path serves this port. The port may be nil.
+func (p *port) open() bool { return p != nil && p.attached() && p.binding != nil }
 
 func (p *port) attached() bool {
 	select {

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"context"
 	"io"
 	golog "log"
 	"os"
@@ -10,7 +11,9 @@ import (
 	"time"
 
 	"github.com/coredns/caddy"
+	"github.com/coredns/coredns/core/dnsserver"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/miekg/dns"
 
 	"github.com/dnsguard/dnsguard/internal/fastpath"
 	"github.com/dnsguard/dnsguard/internal/logpipe"
@@ -54,6 +57,21 @@ func (p *lifecycle) replace(old, next *deployment) {
 	p.running.Store(&running)
 }
 
+// handOn gives a query that came to a retired guard to the server now on its address, if there
+// is one. CoreDNS does not stop a server that is still starting, which then reads on for good.
+func (p *lifecycle) handOn(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) {
+	old, ok := ctx.Value(dnsserver.Key{}).(*dnsserver.Server)
+	if !ok {
+		return
+	}
+	for _, d := range p.deployments() {
+		if now := d.portOf(old); now != nil && now.attached() && now.server != nil {
+			now.server.ServeDNS(serverContext(now.server), w, r)
+			return
+		}
+	}
+}
+
 func (p *lifecycle) adopt(c *caddy.Controller, d *deployment) {
 	step := func(f func(*deployment) error) func() error {
 		return func() error {
@@ -87,6 +105,7 @@ func (p *lifecycle) startup(d *deployment) error {
 }
 
 func (p *lifecycle) restart(d *deployment) error {
+	d.settle()
 	p.reloading = d
 	go func() {
 		for p.stillReloading(d) {
@@ -120,12 +139,13 @@ func (p *lifecycle) shutdown(d *deployment) error {
 	}
 	d.handOverFence(d.after)
 	if d.after != nil {
-		for _, port := range d.after.ports {
-			waitFor(reloadPatience, port.attached)
-		}
+		d.after.settle()
+	}
+	p.replace(d, d.after)
+	for _, g := range d.guards {
+		g.retired.Store(true)
 	}
 	d.stop(d.after, reloadPatience)
-	p.replace(d, d.after)
 	p.reloading, d.after = nil, nil
 	return nil
 }
