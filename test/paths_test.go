@@ -69,7 +69,7 @@ func transcript(t *testing.T, addr, plugins, extra string) (lines []string) {
 	random := rand.New(rand.NewPCG(5, 6))
 	play := func() {
 		for range 400 {
-			lines = append(lines, exchangePacket(t, addr, somePacket(random)))
+			lines = append(lines, exchangePacket(t, []string{"udp", "udp", "tcp"}[random.IntN(3)], addr, somePacket(random)))
 		}
 		lines = append(lines, g.Ask(t, "flip.test", dns.TypeA).Question[0].Name, reasonOf(g.Ask(t, "listed.any.test", dns.TypeA)))
 	}
@@ -105,9 +105,9 @@ func transcript(t *testing.T, addr, plugins, extra string) (lines []string) {
 }
 
 // exchangePacket returns the reply to any packet as text, or "" for one that gets none.
-func exchangePacket(t *testing.T, addr string, packet []byte) string {
+func exchangePacket(t *testing.T, network, addr string, packet []byte) string {
 	t.Helper()
-	conn, err := net.Dial("udp", addr)
+	conn, err := dns.Dial(network, addr)
 	if err != nil {
 		t.Fatal(err)
 	}

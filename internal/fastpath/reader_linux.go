@@ -17,10 +17,9 @@ const (
 
 // reader is the loop of one socket, with all the memory that it needs.
 type reader struct {
-	listener *Listener
+	answering
+	listener *udpListener
 	socket   *socket
-	binding  *Binding
-	answerer Answerer
 	packet   Packet
 
 	in, out         [batchSize]message
@@ -30,7 +29,7 @@ type reader struct {
 	replies         [batchSize][replyRoom]byte
 }
 
-func newReader(l *Listener, s *socket) *reader {
+func newReader(l *udpListener, s *socket) *reader {
 	r := &reader{listener: l, socket: s}
 	for i := range r.in {
 		r.in[i].carry(&r.inVecs[i], r.queries[i][:])
@@ -63,10 +62,7 @@ func (r *reader) run() {
 }
 
 func (r *reader) serve(fd uintptr, n int) {
-	b := r.listener.acquire()
-	if b != r.binding {
-		r.binding, r.answerer = b, b.handler.NewAnswerer()
-	}
+	r.take(&r.listener.binder)
 	p, replies, handedOn := &r.packet, 0, false
 	p.Time = time.Now()
 	for i := range n {
@@ -87,7 +83,7 @@ func (r *reader) serve(fd uintptr, n int) {
 		}
 	}
 	sendAll(fd, r.out[:replies])
-	b.release()
+	r.binding.release()
 	for i := range n {
 		r.routes[i].receiveInto(&r.in[i].header, r.socket.wildcard)
 	}

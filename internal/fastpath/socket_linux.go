@@ -33,7 +33,7 @@ func openSocket(addr string) (*socket, error) {
 		err = errors.Join(s.conn.SetReadBuffer(bufferSize), s.conn.SetWriteBuffer(bufferSize))
 	}
 	if s.wildcard = local.IsUnspecified(); s.wildcard && err == nil {
-		err = s.control(func(fd int) error {
+		err = control(s.raw, func(fd int) error {
 			if local.To4() != nil {
 				return unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
 			}
@@ -47,8 +47,8 @@ func openSocket(addr string) (*socket, error) {
 	return s, nil
 }
 
-func (s *socket) control(f func(fd int) error) (err error) {
-	closed := s.raw.Control(func(fd uintptr) { err = f(int(fd)) })
+func control(raw syscall.RawConn, f func(fd int) error) (err error) {
+	closed := raw.Control(func(fd uintptr) { err = f(int(fd)) })
 	return errors.Join(err, closed)
 }
 

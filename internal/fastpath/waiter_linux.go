@@ -15,7 +15,7 @@ const maxBusy = 16384
 // waiter carries one packet through a wait.
 type waiter struct {
 	parcel
-	listener *Listener
+	listener *udpListener
 	binding  *Binding
 	packet   Packet
 	run      func() // serve, bound once
@@ -36,7 +36,7 @@ func (r *reader) wait(route *route, p *Packet) {
 		w.run = w.serve
 	}
 	w.listener, w.binding, w.socket, w.route = r.listener, r.binding, r.socket, *route
-	w.packet = Packet{append(w.query[:0], p.Query...), p.Client, p.Time, w.reply[:0]}
+	w.packet = Packet{Query: append(w.query[:0], p.Query...), Client: p.Client, Time: p.Time, Reply: w.reply[:0]}
 	workers.Go(w.run)
 }
 

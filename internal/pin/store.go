@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/dnsguard/dnsguard/internal/quota"
 )
 
 // The bounds on work under way. One client gets half of each at most. A
@@ -39,7 +41,7 @@ func (o *Options) Clamp(ttl time.Duration) time.Duration { return min(max(ttl, o
 type Store struct {
 	Options
 	table           *table
-	flying, waiting *Quota
+	flying, waiting *quota.Quota
 
 	mu      sync.Mutex
 	flights map[string]*flight
@@ -47,7 +49,7 @@ type Store struct {
 
 // NewStore returns an empty store. It starts nothing.
 func NewStore(o Options) *Store {
-	return &Store{Options: o, table: newTable(o.MaxHosts), flying: NewQuota(MaxInFlight), waiting: NewQuota(MaxWaiting), flights: map[string]*flight{}}
+	return &Store{Options: o, table: newTable(o.MaxHosts), flying: quota.New(MaxInFlight), waiting: quota.New(MaxWaiting), flights: map[string]*flight{}}
 }
 
 // Sweep frees expired hosts, a few at a time, until ctx ends.
@@ -72,7 +74,7 @@ func (s *Store) Len() int { return s.table.len() }
 
 // InFlight returns the number of resolutions that have a query upstream.
 func (s *Store) InFlight() int {
-	free, _ := s.flying.peek(netip.Addr{})
+	free, _ := s.flying.Peek(netip.Addr{})
 	return MaxInFlight - free
 }
 
@@ -89,8 +91,8 @@ func (s *Store) Current(host string, now time.Time) *Held { return s.table.get(h
 
 // Overloaded reports whether Resolve would turn client away. It keeps no reference to host.
 func (s *Store) Overloaded(client netip.Addr, host string, now time.Time) bool {
-	_, mayWait := s.waiting.peek(client)
-	_, mayFly := s.flying.peek(client)
+	_, mayWait := s.waiting.Peek(client)
+	_, mayFly := s.flying.Peek(client)
 	if mayWait && mayFly {
 		return false
 	}

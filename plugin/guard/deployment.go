@@ -14,6 +14,7 @@ import (
 	"github.com/coredns/caddy"
 
 	"github.com/dnsguard/dnsguard/internal/audit"
+	"github.com/dnsguard/dnsguard/internal/fastpath"
 	"github.com/dnsguard/dnsguard/internal/lists"
 )
 
@@ -136,11 +137,13 @@ func (d *deployment) stop(heir *deployment, patience time.Duration) {
 	if d.cancel != nil {
 		d.cancel()
 	}
-	var closing []*port
+	var closing []fastpath.Listener
 	for addr, p := range d.ports {
-		if p.open() && !heir.port(addr).open() {
-			p.listener.Yield()
-			closing = append(closing, p)
+		for proto := range p.fronts {
+			if f := p.front(proto); f != nil && heir.port(addr).front(proto) == nil {
+				f.listener.Yield()
+				closing = append(closing, f.listener)
+			}
 		}
 	}
 	if !waitFor(patience, d.idle) {
@@ -149,8 +152,8 @@ func (d *deployment) stop(heir *deployment, patience time.Duration) {
 		}
 		waitFor(100*time.Millisecond, d.idle)
 	}
-	for _, p := range closing {
-		p.listener.Close(patience / 4)
+	for _, l := range closing {
+		l.Close(patience / 4)
 	}
 	d.stopFence(heir)
 	var closed sync.WaitGroup
@@ -168,8 +171,10 @@ func (d *deployment) stop(heir *deployment, patience time.Duration) {
 
 func (d *deployment) idle() bool {
 	for _, p := range d.ports {
-		if p.open() && p.binding.Busy() {
-			return false
+		for proto := range p.fronts {
+			if f := p.front(proto); f != nil && f.binding.Busy() {
+				return false
+			}
 		}
 	}
 	return !slices.ContainsFunc(d.guards, func(g *Guard) bool { return g.busy.Load() > 0 })

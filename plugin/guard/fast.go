@@ -14,24 +14,23 @@ import (
 	"github.com/dnsguard/dnsguard/internal/reply"
 )
 
-// fastHandler is a guard behind the fast path of one listener. It asks the same
-// engine and renders with the same code as ServeDNS, and keeps no replies.
-type fastHandler struct {
-	guard  *Guard
+// plainHandler is the server of one listener, for which the fast path answers nothing itself.
+type plainHandler struct {
 	server *dnsserver.Server
 	ctx    context.Context
-	stats  *requestStats // nil without the prometheus plugin
 }
 
-func newFastHandler(g *Guard, server *dnsserver.Server) *fastHandler {
-	g.server.Store(server)
-	h := &fastHandler{guard: g, server: server, ctx: serverContext(server)}
-	// That plugin credits a reply to the plugin right after it.
-	chain := append(g.pluginsAhead(), pluginName)
-	if i := slices.Index(chain, "prometheus"); i >= 0 {
-		h.stats = newRequestStats(server.Addr, chain[i+1])
-	}
-	return h
+func newPlainHandler(server *dnsserver.Server) *plainHandler {
+	return &plainHandler{server, serverContext(server)}
+}
+
+func (h *plainHandler) NewAnswerer() fastpath.Answerer            { return h }
+func (*plainHandler) Answer(*fastpath.Packet) fastpath.Step       { return fastpath.Pass }
+func (*plainHandler) Await(*fastpath.Packet) fastpath.Step        { return fastpath.Pass }
+func (h *plainHandler) ServeDNS(w dns.ResponseWriter, r *dns.Msg) { h.server.ServeDNS(h.ctx, w, r) }
+
+func (h *plainHandler) Timeouts() fastpath.Timeouts {
+	return fastpath.Timeouts{First: h.server.ReadTimeout, Idle: h.server.IdleTimeout, Write: h.server.WriteTimeout, Queries: h.server.MaxTCPQueries}
 }
 
 // serverContext returns the context that server gives to a query from its own socket.
@@ -39,7 +38,24 @@ func serverContext(server *dnsserver.Server) context.Context {
 	return context.WithValue(context.WithValue(context.Background(), dnsserver.Key{}, server), dnsserver.LoopKey{}, 0)
 }
 
-func (h *fastHandler) ServeDNS(w dns.ResponseWriter, r *dns.Msg) { h.server.ServeDNS(h.ctx, w, r) }
+// fastHandler is a guard behind the fast path of one listener. It asks the same
+// engine and renders with the same code as ServeDNS, and keeps no replies.
+type fastHandler struct {
+	*plainHandler
+	guard *Guard
+	stats *requestStats // nil without the prometheus plugin
+}
+
+func newFastHandler(g *Guard, server *dnsserver.Server, proto fastpath.Protocol) *fastHandler {
+	g.server.Store(server)
+	h := &fastHandler{plainHandler: newPlainHandler(server), guard: g}
+	// That plugin credits a reply to the plugin right after it.
+	chain := append(g.pluginsAhead(), pluginName)
+	if i := slices.Index(chain, "prometheus"); i >= 0 {
+		h.stats = newRequestStats(server.Addr, string(proto), chain[i+1])
+	}
+	return h
+}
 
 func (h *fastHandler) NewAnswerer() fastpath.Answerer { return &answerer{fastHandler: h} }
 

@@ -81,7 +81,7 @@ func FuzzFastPathAgreesWithNormalPath(f *testing.F) {
 
 func TestHeldAndDeniedAnswersAllocateNothing(t *testing.T) {
 	b := must(newBench(openAudit(t), fastBlock, byName))
-	b.handler.stats = newRequestStats("dns://:53", pluginName)
+	b.handler.stats = newRequestStats("dns://:53", "udp", pluginName)
 	p := fastpath.Packet{Client: testClient}
 	room := make([]byte, 0, 1232)
 	for _, p.Query = range seedQueries()[:64] {

@@ -58,7 +58,7 @@ func newBench(log *audit.Log, block string, upstream func(query *dns.Msg) *dns.M
 		return nil, err
 	}
 	g.audit, g.counters = log, newCounters(g.engine.Policy())
-	handler := newFastHandler(g, server)
+	handler := newFastHandler(g, server, "udp")
 	return &bench{g, handler, handler.NewAnswerer()}, nil
 }
 

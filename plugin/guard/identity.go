@@ -15,8 +15,8 @@ import (
 	"github.com/coredns/coredns/request"
 
 	"github.com/dnsguard/dnsguard/internal/engine"
-	"github.com/dnsguard/dnsguard/internal/pin"
 	"github.com/dnsguard/dnsguard/internal/policy"
+	"github.com/dnsguard/dnsguard/internal/quota"
 )
 
 // The labels by which the kubernetes plugin describes a client's pod.
@@ -45,7 +45,7 @@ type identity struct {
 	pods podIndex
 	// byAddress says that nothing but the client's address decides who it is.
 	byAddress bool
-	awaiting  *pin.Quota
+	awaiting  *quota.Quota
 
 	mu     sync.RWMutex
 	recent map[netip.Addr]recalled
@@ -66,7 +66,7 @@ func checkPodLabel(label string) error {
 
 // newIdentity checks that the block's plugins supply the labels that its profiles need.
 func newIdentity(conf *config, block *dnsserver.Config) (*identity, error) {
-	i := &identity{matcher: policy.NewMatcher(&conf.spec), timeout: conf.store.Timeout, byAddress: true, awaiting: pin.NewQuota(maxAwaited), recent: map[netip.Addr]recalled{}}
+	i := &identity{matcher: policy.NewMatcher(&conf.spec), timeout: conf.store.Timeout, byAddress: true, awaiting: quota.New(maxAwaited), recent: map[netip.Addr]recalled{}}
 	collector, _ := block.Handler("metadata").(dnsserver.MetadataCollector)
 	var err error
 	if i.pods, err = findPodIndex(block); err != nil {

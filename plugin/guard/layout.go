@@ -158,17 +158,32 @@ func (l *listener) obstacle() string {
 		}
 	}
 	switch {
-	case l.transport != transport.DNS:
-		return "it serves " + l.transport
 	case len(l.zones) > 1 || z.Zone != ".":
 		return "it serves other zones than the root alone"
-	case len(z.FilterFuncs) > 0 || z.ProxyProtoConnPolicy != nil || len(z.TsigSecret) > 0 || z.guard.ahead != len(names) || z.guard.decorated:
+	case len(z.FilterFuncs) > 0 || z.guard.ahead != len(names):
 		return "a view or another plugin must see every query"
 	case !z.guard.identity.byAddress:
 		return "a profile depends on metadata of the query"
+	default:
+		return l.socketObstacle()
+	}
+}
+
+// socketObstacle returns why CoreDNS's own sockets must read this listener's queries, or "".
+func (l *listener) socketObstacle() string {
+	switch {
+	case l.transport != transport.DNS:
+		return "it serves " + l.transport
+	case l.decorated() || slices.ContainsFunc(l.zones, func(z zone) bool { return z.ProxyProtoConnPolicy != nil || len(z.TsigSecret) > 0 }):
+		return "another plugin works on its sockets"
 	case !fastpath.Supported || l.addr.Port() == 0:
 		return "it needs Linux and a fixed port"
 	default:
 		return ""
 	}
+}
+
+// decorated reports whether another plugin has the hook through which the guard learns its server.
+func (l *listener) decorated() bool {
+	return slices.ContainsFunc(l.zones, func(z zone) bool { return z.guard.decorated })
 }

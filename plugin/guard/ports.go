@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -21,16 +20,21 @@ import (
 // port is one plain DNS listener, as one deployment serves it.
 type port struct {
 	on      *listener
-	fast    bool
+	fast    bool // its queries may skip the plugins ahead of the guard
 	attach  sync.Once
-	serving chan struct{} // closed once the fields below are set
+	serving chan struct{} // closed once server and fronts are set
 
-	server   *dnsserver.Server
-	listener *fastpath.Listener // taken over from before a reload, or opened by serve
-	binding  *fastpath.Binding  // nil without a fast path
+	server *dnsserver.Server
+	fronts map[fastpath.Protocol]*front
 }
 
-// planPorts gives the fast path to each listener where it is safe, and takes over the sockets of before.
+// front is the guard's own sockets for one protocol, which take the traffic of CoreDNS's.
+type front struct {
+	listener fastpath.Listener // taken over from before a reload, or opened by serve
+	binding  *fastpath.Binding // nil if it could not be opened
+}
+
+// planPorts gives each listener the fronts that are safe, and takes over those of before.
 func (d *deployment) planPorts() error {
 	for _, l := range d.listeners {
 		g := l.guard()
@@ -41,13 +45,21 @@ func (d *deployment) planPorts() error {
 			return errorAt(g.conf.at, "%w", err)
 		}
 		why := l.obstacle()
-		p := &port{on: l, fast: why == "", serving: make(chan struct{})}
-		if !p.fast {
+		p := &port{on: l, fast: why == "", serving: make(chan struct{}), fronts: map[fastpath.Protocol]*front{}}
+		if p.fast {
+			p.fronts[fastpath.UDP] = new(front)
+		} else {
 			log.Infof("No fast path on %s: %s", l.addr, why)
-		} else if old := d.before.port(l.addr); old.open() {
-			p.listener = old.listener
 		}
-		if !slices.ContainsFunc(l.zones, func(z zone) bool { return z.guard.decorated }) { // or attach is never called
+		if l.socketObstacle() == "" { // for its bounds, even with no fast answers
+			p.fronts[fastpath.TCP] = new(front)
+		}
+		for proto, f := range p.fronts {
+			if old := d.before.port(l.addr).front(proto); old != nil {
+				f.listener = old.listener
+			}
+		}
+		if !l.decorated() { // or attach is never called
 			d.ports[l.addr] = p
 		}
 	}
@@ -90,22 +102,30 @@ func (d *deployment) settle() {
 
 func (p *port) serve(server *dnsserver.Server) {
 	defer close(p.serving)
-	if p.server = server; !p.fast {
-		return
-	}
-	handler := newFastHandler(p.on.guard(), server)
-	if p.listener != nil {
-		p.binding = p.listener.Use(handler)
-		return
-	}
-	var err error
-	if p.listener, p.binding, err = fastpath.Open(p.on.addr.String(), max(1, p.on.zones[0].NumSockets), handler); err != nil {
-		log.Warningf("The fast path on %s gets few queries or none: %v", p.on.addr, err)
+	p.server = server
+	for proto, f := range p.fronts {
+		var handler fastpath.Handler = newPlainHandler(server)
+		if p.fast {
+			handler = newFastHandler(p.on.guard(), server, proto)
+		}
+		if f.listener != nil {
+			f.binding = f.listener.Use(handler)
+			continue
+		}
+		var err error
+		if f.listener, f.binding, err = fastpath.Open(proto, p.on.addr.String(), max(1, p.on.zones[0].NumSockets), handler); err != nil {
+			log.Warningf("CoreDNS's own %s socket on %s keeps some or all of its queries: %v", proto, p.on.addr, err)
+		}
 	}
 }
 
-// open reports whether the fast path serves this port. The port may be nil.
-func (p *port) open() bool { return p != nil && p.attached() && p.binding != nil }
+// front returns the front that serves a protocol, or nil. The port may be nil.
+func (p *port) front(proto fastpath.Protocol) *front {
+	if p == nil || !p.attached() || p.fronts[proto] == nil || p.fronts[proto].binding == nil {
+		return nil
+	}
+	return p.fronts[proto]
+}
 
 func (p *port) attached() bool {
 	select {

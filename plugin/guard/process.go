@@ -61,7 +61,7 @@ func (p *lifecycle) replace(old, next *deployment) {
 // is one. CoreDNS does not stop a server that is still starting, which then reads on for good.
 func (p *lifecycle) handOn(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) {
 	old, ok := ctx.Value(dnsserver.Key{}).(*dnsserver.Server)
-	if !ok {
+	if !ok || r.IsTsig() != nil { // The new server would take the signature as checked.
 		return
 	}
 	for _, d := range p.deployments() {

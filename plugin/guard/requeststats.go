@@ -27,7 +27,7 @@ var namedTypes = []uint16{
 	dns.TypeRRSIG, dns.TypeSOA, dns.TypeSRV, dns.TypeTXT, dns.TypeHTTPS, dns.TypeSVCB, dns.TypeIXFR, dns.TypeAXFR, dns.TypeANY,
 }
 
-func newRequestStats(server, replier string) *requestStats {
+func newRequestStats(server, proto, replier string) *requestStats {
 	// The fast path serves only the root zone, with no view.
 	counter := func(vec *prometheus.CounterVec, labels ...string) func() prometheus.Counter {
 		return sync.OnceValue(func() prometheus.Counter { return vec.WithLabelValues(append([]string{server, ".", ""}, labels...)...) })
@@ -39,12 +39,12 @@ func newRequestStats(server, replier string) *requestStats {
 	}
 	s := &requestStats{
 		do: counter(vars.RequestDo), duration: observer(vars.RequestDuration),
-		requestSize: observer(vars.RequestSize, "udp"), replySize: observer(vars.ResponseSize, "udp"),
+		requestSize: observer(vars.RequestSize, proto), replySize: observer(vars.ResponseSize, proto),
 	}
 	for i, family := range []string{"1", "2"} {
-		s.requests[i] = map[uint16]func() prometheus.Counter{0: counter(vars.RequestCount, "udp", family, "other")}
+		s.requests[i] = map[uint16]func() prometheus.Counter{0: counter(vars.RequestCount, proto, family, "other")}
 		for _, qtype := range namedTypes {
-			s.requests[i][qtype] = counter(vars.RequestCount, "udp", family, dns.Type(qtype).String())
+			s.requests[i][qtype] = counter(vars.RequestCount, proto, family, dns.Type(qtype).String())
 		}
 	}
 	for rcode := range s.responses {

@@ -1,4 +1,5 @@
-package pin
+// Package quota keeps one client from using up what all clients share.
+package quota
 
 import (
 	"net/netip"
@@ -14,8 +15,8 @@ type Quota struct {
 	taken map[netip.Addr]int
 }
 
-// NewQuota returns a Quota of so many slots.
-func NewQuota(slots int) *Quota { return &Quota{free: slots, taken: map[netip.Addr]int{}} }
+// New returns a Quota of so many slots.
+func New(slots int) *Quota { return &Quota{free: slots, taken: map[netip.Addr]int{}} }
 
 // Take takes a slot for client, if it may have one.
 func (q *Quota) Take(client netip.Addr) bool {
@@ -41,8 +42,8 @@ func (q *Quota) Return(client netip.Addr) {
 	}
 }
 
-// peek returns how many slots are free, and whether client could take one.
-func (q *Quota) peek(client netip.Addr) (free int, ok bool) {
+// Peek returns how many slots are free, and whether client could take one.
+func (q *Quota) Peek(client netip.Addr) (free int, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.free, q.taken[client] < q.free
