@@ -65,7 +65,7 @@ func (s *AllowSet) Add(p Pattern, private []netip.Prefix, at verdict.Origin) {
 		rule.terms = &terms{at.File, p.Ports, private}
 	}
 	s.rules = append(s.rules, rule)
-	link := s.index.place(p.Host)
+	link := s.index.place(keyOf(p.Host))
 	for ; *link != 0; link = &s.rules[*link-1].next {
 		if s.rules[*link-1].text == rule.text {
 			return // A repeat is kept for Lint, but costs lookups nothing.

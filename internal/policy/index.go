@@ -43,10 +43,15 @@ func (x *index) reserve(names int) {
 	}
 }
 
+// home returns where the search for hash starts.
+func (x *index) home(hash uint64) uint64 {
+	i, _ := bits.Mul64(hash, uint64(len(x.slots)))
+	return i
+}
+
 // probe returns the slot that holds hash, or the free one where it belongs.
 func (x *index) probe(hash uint64) *slot {
-	i, _ := bits.Mul64(hash, uint64(len(x.slots)))
-	for {
+	for i := x.home(hash); ; {
 		s := &x.slots[i]
 		if s.lo == 0 || s.lo == uint32(hash) && s.hi == uint32(hash>>32) {
 			return s
@@ -57,17 +62,21 @@ func (x *index) probe(hash uint64) *slot {
 	}
 }
 
-// place returns the number stored for host, to read and to change. It is 0 for a new host.
-func (x *index) place(host verdict.Host) *uint32 {
+// key is all that an index keeps of a name.
+type key struct{ hash, depth uint64 }
+
+func keyOf(host verdict.Host) key { return key{hashOf(host), depthBit(dotsIn(host))} }
+
+// place returns the number stored for a name, to read and to change. It is 0 for a new name.
+func (x *index) place(k key) *uint32 {
 	if x.used*slotsPerLoad >= len(x.slots)*namesPerLoad {
 		x.reserve(2 * x.used)
 	}
-	hash := hashOf(host)
-	s := x.probe(hash)
+	s := x.probe(k.hash)
 	if s.lo == 0 {
-		s.hi, s.lo = uint32(hash>>32), uint32(hash)
+		s.hi, s.lo = uint32(k.hash>>32), uint32(k.hash)
 		x.used++
-		x.depths |= depthBit(dotsIn(host))
+		x.depths |= k.depth
 	}
 	return &s.value
 }

@@ -58,10 +58,12 @@ func (f ListFile) Read(r io.Reader, lines int) (*List, error) {
 	lines = min(lines, MaxRules)
 	list := new(List)
 	var read func(line string, number int) error
+	finish := func() {}
 	if f.Deny {
 		list.Deny = &DenySet{file: f.Path}
 		list.Deny.index.reserve(lines)
-		read = (&denyReader{list: list}).read
+		reader := &denyReader{list: list}
+		read, finish = reader.read, reader.flush
 	} else {
 		list.Allow = &AllowSet{rules: make([]allowRule, 0, lines)}
 		list.Allow.index.reserve(lines)
@@ -96,6 +98,7 @@ func (f ListFile) Read(r io.Reader, lines int) (*List, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.Path, err)
 	}
+	finish()
 	return list, nil
 }
 
@@ -145,11 +148,25 @@ func readAllow(set *AllowSet, line string, at verdict.Origin) error {
 type denyReader struct {
 	list    *List
 	adblock bool // an Adblock header came, so odd lines are URL patterns and not typos
+	pending []denial
+}
+
+// insert gathers rules into batches, except at the limit, where each one's count matters.
+func (d *denyReader) insert(p Pattern, number int) {
+	const batchSize = 128
+	if d.pending = append(d.pending, denialOf(p, number)); len(d.pending) == batchSize || d.list.Len()+len(d.pending) > MaxRules {
+		d.flush()
+	}
+}
+
+func (d *denyReader) flush() {
+	d.list.Deny.insertAll(d.pending)
+	d.pending = d.pending[:0]
 }
 
 func (d *denyReader) read(line string, number int) error {
 	if verdict.IsHost(line) && !d.adblock && !verdict.Host(line).Numeric() {
-		d.list.Deny.insert(Pattern{Host: verdict.Host(line)}, number)
+		d.insert(Pattern{Host: verdict.Host(line)}, number)
 		return nil
 	}
 	added, err := d.parse(line, number)
@@ -212,7 +229,7 @@ func hasInnerDot(name string) bool { return strings.Contains(strings.Trim(name, 
 func (d *denyReader) add(name string, number int) error {
 	pattern, err := ParseDenyPattern(name)
 	if err == nil {
-		d.list.Deny.insert(pattern, number)
+		d.insert(pattern, number)
 	}
 	return err
 }

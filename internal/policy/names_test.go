@@ -175,7 +175,7 @@ func BenchmarkJudgeName(b *testing.B) {
 	for _, rules := range []int{10, 10_000_000} {
 		var spec Spec
 		for i := range rules {
-			spec.Top.Deny.insert(Pattern{Host: verdict.Host(fmt.Sprintf("site%d.example", i))}, i+1)
+			spec.Top.Deny.insert(denialOf(Pattern{Host: verdict.Host(fmt.Sprintf("site%d.example", i))}, i+1))
 		}
 		p := only(&spec)
 		for _, names := range []int{1000, 1_000_000} {
