@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"syscall"
@@ -20,7 +21,7 @@ import (
 )
 
 // Each benchmark takes turns without and with the fence, and reports the medians.
-const rounds = 5
+const rounds = 15
 
 // turns holds the results of each turn without the fence, and of each with it.
 type turns struct{ open, fenced []float64 }
@@ -106,6 +107,8 @@ func BenchmarkTraffic(b *testing.B) {
 		nft(b, "delete table inet tracked")
 
 		raiseFull(b, grants)
+		debug.FreeOSMemory()
+		time.Sleep(time.Second) // the kernel resizes the sets in the background
 		rate.fenced, throughput.fenced = append(rate.fenced, connectionRate(b, grants)), append(throughput.fenced, gigabits(b))
 		if _, err := fence.RemoveLeftover(); err != nil {
 			b.Fatal(err)
