@@ -44,9 +44,9 @@ func dialFrom(t *testing.T, client string, g *rig.Guard) *dns.Conn {
 }
 
 // askOn returns the reply to an A query, or nil if the guard has hung up.
-func askOn(t *testing.T, conn *dns.Conn, name string) *dns.Msg {
+func askOn(t *testing.T, conn *dns.Conn) *dns.Msg {
 	t.Helper()
-	_ = conn.WriteMsg(rig.Query(name, dns.TypeA))
+	_ = conn.WriteMsg(rig.Query("a.any.test", dns.TypeA))
 	reply, err := conn.ReadMsg()
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatal(err)
@@ -106,14 +106,14 @@ func TestOneClientGetsHalfTheConnections(t *testing.T) {
 	withAndWithoutFastPath(t, "timeouts {\nidle 10m\n}", func(t *testing.T, g *rig.Guard) {
 		var last *dns.Conn
 		for i := range 2048 {
-			if last = dialFrom(t, "127.0.0.2", g); askOn(t, last, "a.any.test") == nil {
+			if last = dialFrom(t, "127.0.0.2", g); askOn(t, last) == nil {
 				t.Fatalf("connection %d was closed", i+1)
 			}
 		}
-		if askOn(t, dialFrom(t, "127.0.0.2", g), "a.any.test") != nil {
+		if askOn(t, dialFrom(t, "127.0.0.2", g)) != nil {
 			t.Error("connection 2049 was served")
 		}
-		if askOn(t, dialFrom(t, "127.0.0.3", g), "a.any.test") == nil {
+		if askOn(t, dialFrom(t, "127.0.0.3", g)) == nil {
 			t.Error("another client was not served")
 		}
 	})
@@ -123,7 +123,7 @@ func TestClosedConnectionsFreeTheirPlaces(t *testing.T) {
 	withAndWithoutFastPath(t, "", func(t *testing.T, g *rig.Guard) {
 		for i := range 2100 {
 			conn := dialFrom(t, "127.0.0.4", g)
-			if askOn(t, conn, "a.any.test") == nil {
+			if askOn(t, conn) == nil {
 				t.Fatalf("connection %d was closed", i+1)
 			}
 			_ = conn.Close()
@@ -158,13 +158,13 @@ func TestTCPFollowsTheTimeoutsPlugin(t *testing.T) {
 	})
 	withAndWithoutFastPath(t, "timeouts {\nread 10m\nidle 1s\n}", func(t *testing.T, g *rig.Guard) {
 		conn := dialFrom(t, "127.0.0.1", g)
-		askOn(t, conn, "a.any.test")
+		askOn(t, conn)
 		wantHangUp(t, conn, "no second query")
 	})
 	withAndWithoutFastPath(t, "timeouts {\nread 10m\nidle 10m\nmaxtcpqueries 3\n}", func(t *testing.T, g *rig.Guard) {
 		conn := dialFrom(t, "127.0.0.1", g)
 		for i := range 3 {
-			if askOn(t, conn, "a.any.test") == nil {
+			if askOn(t, conn) == nil {
 				t.Fatalf("query %d got no reply", i+1)
 			}
 		}
@@ -186,13 +186,13 @@ func TestConnectionOutlivesReloadsAndMeetsEachPolicy(t *testing.T) {
 			{"guard", dns.RcodeSuccess},
 		} {
 			g.Reload(t, g.Block(patient+step.plugins))
-			if reply := askOn(t, conn, "a.any.test"); reply == nil || reply.Rcode != step.rcode {
+			if reply := askOn(t, conn); reply == nil || reply.Rcode != step.rcode {
 				t.Fatalf("%s: got %v", step.plugins, reply)
 			}
 		}
 		g.Reload(t, g.Block(patient))
 		wantHangUp(t, conn, "without a guard")
-		if askOn(t, dialFrom(t, "127.0.0.1", g), "a.any.test") == nil {
+		if askOn(t, dialFrom(t, "127.0.0.1", g)) == nil {
 			t.Error("CoreDNS's own listener did not take over")
 		}
 	})

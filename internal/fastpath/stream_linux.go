@@ -42,7 +42,7 @@ func newStream(conn net.Conn, l *tcpListener, client netip.Addr, closed func()) 
 
 // serve answers queries until one has to be passed on, and returns that.
 func (s *stream) serve() (query []byte, err error) {
-	defer s.out.Flush() //nolint:errcheck // The next write or read fails too.
+	defer s.out.Flush() // If it fails, so does the next write or read.
 	for p := &s.packet; ; {
 		if p.Query, err = s.read(); err != nil {
 			return nil, err

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -40,6 +41,21 @@ func TestDenyListLines(t *testing.T) {
 			t.Errorf("%q: %v", c.text, err)
 		} else if list.Skipped != c.skipped || (c.denied == "") != (list.Len() == 0) || c.denied != "" && !list.Deny.match(c.denied, new(verdict.Rule)) {
 			t.Errorf("%q: %d rules, %d skipped", c.text, list.Len(), list.Skipped)
+		}
+	}
+}
+
+func TestEveryRuleOfALongDenyListKeepsItsFirstLine(t *testing.T) {
+	const names = 1000
+	var text strings.Builder
+	for i := range names + 100 {
+		fmt.Fprintf(&text, "n%d.test\n", i%names)
+	}
+	list := must(readList(true, text.String()))
+	for i := range names {
+		var rule verdict.Rule
+		if !list.Deny.match(verdict.Host(fmt.Sprintf("n%d.test", i)), &rule) || rule.Line != i+1 || list.Len() != names {
+			t.Fatalf("line %d: got %v among %d rules", i+1, rule, list.Len())
 		}
 	}
 }
