@@ -9,11 +9,13 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/miekg/dns"
 
+	"github.com/dnsguard/dnsguard/internal/quota"
 	"github.com/dnsguard/dnsguard/test/rig"
 )
 
@@ -104,9 +106,11 @@ func TestPipelinedQueriesAreAnsweredInOrder(t *testing.T) {
 
 func TestOneClientGetsHalfTheConnections(t *testing.T) {
 	withAndWithoutFastPath(t, "timeouts {\nidle 10m\n}", func(t *testing.T, g *rig.Guard) {
-		var last *dns.Conn
+		if quota.WithinFileLimit(4096) < 4096 {
+			rig.Skip(t, "a limit of 16,385 open files")
+		}
 		for i := range 2048 {
-			if last = dialFrom(t, "127.0.0.2", g); askOn(t, last) == nil {
+			if askOn(t, dialFrom(t, "127.0.0.2", g)) == nil {
 				t.Fatalf("connection %d was closed", i+1)
 			}
 		}
@@ -117,6 +121,46 @@ func TestOneClientGetsHalfTheConnections(t *testing.T) {
 			t.Error("another client was not served")
 		}
 	})
+}
+
+func TestOneClientCannotUseUpTheOpenFiles(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		rig.Skip(t, "Linux")
+	}
+	upstream := rig.NewUpstream(t, anyHost)
+	upstream.SetScript(func(query, reply *dns.Msg, _ bool) *dns.Msg {
+		if strings.HasPrefix(query.Question[0].Name, "silent") {
+			return nil
+		}
+		return reply
+	})
+	g := &rig.Guard{Addr: rig.FreeAddr(t), Dir: t.TempDir(), Upstream: upstream.Addr}
+	corefile := g.Block("timeouts {\nread 10m\n}\nguard {\ntimeout 1m\n}")
+	g.Start(t, corefile, "sh", "-c", `ulimit -n 256 && exec "$@"`, "sh")
+	g.Reload(t, corefile)
+
+	for range 300 {
+		dialFrom(t, "127.0.0.2", g)
+	}
+	flood, err := (&net.Dialer{LocalAddr: &net.UDPAddr{IP: net.ParseIP("127.0.0.2")}}).Dial("udp", g.Addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer flood.Close()
+	asker := &dns.Conn{Conn: flood}
+	for i := range 150 {
+		_ = asker.WriteMsg(rig.Query(fmt.Sprintf("silent%d.any.test", i), dns.TypeA))
+	}
+	_ = asker.SetDeadline(time.Now().Add(rig.Patience))
+	if reply, err := asker.ReadMsg(); err != nil || reasonOf(reply) != "overloaded" {
+		t.Fatalf("the flood got %v, %v", reply, err)
+	}
+	if reply := askOn(t, dialFrom(t, "127.0.0.3", g)); reply == nil || len(reply.Answer) != 1 {
+		t.Errorf("another client got %v", reply)
+	}
+	if strings.Contains(g.Output(), "too many open files") {
+		t.Error("the guard ran out of files")
+	}
 }
 
 func TestClosedConnectionsFreeTheirPlaces(t *testing.T) {

@@ -47,7 +47,7 @@ func openTCP(addr string, others int, h Handler) (Listener, *Binding, error) {
 	l.raw, _ = socket.(*net.TCPListener).SyscallConn() // It fails only for a nil listener.
 	binding, started := l.Use(h), make(chan struct{})
 	l.server = dns.Server{
-		Listener: &doorman{socket, l, quota.New(maxStreams)}, Handler: &l.binder, MaxTCPQueries: -1,
+		Listener: &doorman{socket, l, quota.New(quota.WithinFileLimit(maxStreams))}, Handler: &l.binder, MaxTCPQueries: -1,
 		DecorateReader:    func(r dns.Reader) dns.Reader { return streamReader{r} },
 		NotifyStartedFunc: func() { close(started) },
 	}

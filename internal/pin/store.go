@@ -13,8 +13,8 @@ import (
 
 // The bounds on work under way. One client gets half of each at most. A
 // resolution takes two sockets and about 50 KB for as long as upstream is silent.
-const (
-	MaxInFlight = 2048
+var (
+	MaxInFlight = quota.WithinFileLimit(2048)
 	MaxWaiting  = 8192
 )
 

@@ -94,7 +94,7 @@ func TestFloodLeavesRoomInFlight(t *testing.T) {
 			}
 		})
 	}
-	for deadline := time.Now().Add(time.Minute); refused.Load() < MaxInFlight/2; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); int(refused.Load()) < MaxInFlight/2; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("only %d of the flood were refused", refused.Load())
 		}
