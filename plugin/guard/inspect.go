@@ -109,6 +109,7 @@ func (in *Inspection) Explain(profileName string, target verdict.Target) ([]*Exp
 	if err := in.start(g, l); err != nil {
 		return nil, err
 	}
+	g.logHazards()
 	var found []*Explanation
 	var names []string
 	for i, profile := range g.engine.Policy().Profiles {

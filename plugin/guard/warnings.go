@@ -16,12 +16,16 @@ func (g *Guard) warnings(ofPolicy func(*policy.Policy) []policy.Warning) []polic
 	return warnings
 }
 
+func (g *Guard) logHazards() {
+	for _, w := range g.warnings((*policy.Policy).Hazards) {
+		log.Warningf("%s: %s", w.At, w.Text)
+	}
+}
+
 // logWarnings says at a start or reload what the operator most likely did not mean.
 func (d *deployment) logWarnings() {
 	for _, g := range d.guards {
-		for _, w := range g.warnings((*policy.Policy).Hazards) {
-			log.Warningf("%s: %s", w.At, w.Text)
-		}
+		g.logHazards()
 		if d.before != nil && g.unlistedByDefault(policy.UnlistedAllow) && slices.ContainsFunc(d.before.guards, func(old *Guard) bool {
 			return old.block.Zone == g.block.Zone && old.block.Port == g.block.Port && old.unlistedByDefault(policy.UnlistedDeny)
 		}) {
