@@ -1,6 +1,9 @@
 package quota
 
-import "syscall"
+import (
+	"math"
+	"syscall"
+)
 
 // WithinFileLimit lowers a bound on things that take a socket or two to a quarter of the
 // process's limit on open files. A client could otherwise use those up within its share.
@@ -9,5 +12,5 @@ func WithinFileLimit(bound int) int {
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
 		return bound
 	}
-	return int(min(uint64(bound), uint64(limit.Cur)/4))
+	return min(bound, int(min(limit.Cur/4, math.MaxInt32)))
 }
