@@ -34,10 +34,10 @@ const (
 	logPacket = unix.NFNL_SUBSYS_ULOG << 8
 	logConfig = unix.NFNL_SUBSYS_ULOG<<8 | 1
 
-	configCommand, commandBind = 1, 1
-	configMode, modeCopyPacket = 2, 2
-	configThreshold            = 5
-	configFlags, flagSequence  = 6, 1
+	configCommand, commandBind, commandUnbind = 1, 1, 2
+	configMode, modeCopyPacket                = 2, 2
+	configThreshold                           = 5
+	configFlags, flagSequence                 = 6, 1
 
 	packetPayload, packetSequence = 9, 12
 )
@@ -50,6 +50,8 @@ type blockedLog struct {
 	observer Observer
 	next     uint32      // the sequence number that the next report should have
 	heard    atomic.Bool // a report has come since the last count
+
+	unbound chan struct{} // gets a value once the reports ahead of unbind have been read
 
 	line    line
 	stop    chan struct{}
@@ -68,10 +70,12 @@ func listenForBlocked(observer Observer) (*blockedLog, error) {
 		}
 		return nil, explain(err)
 	}
-	b := &blockedLog{subscription: subscription{socket: socket}, observer: observer, stop: make(chan struct{})}
+	b := &blockedLog{subscription: subscription{socket: socket}, observer: observer, unbound: make(chan struct{}, 1), stop: make(chan struct{})}
 	b.read(func(reports []netlink.Message, _ error) {
 		for _, report := range reports {
-			b.report(report)
+			if b.report(report); isAcknowledgement(report) {
+				b.unbound <- struct{}{}
+			}
 		}
 	})
 	b.count() // what an earlier guard's table has counted
@@ -79,13 +83,8 @@ func listenForBlocked(observer Observer) (*blockedLog, error) {
 	return b, nil
 }
 
-func bindLogGroup(socket *netlink.Conn) error {
-	config := netlink.NewAttributeEncoder()
-	config.ByteOrder = binary.BigEndian
-	config.Uint8(configCommand, commandBind)
-	config.Bytes(configMode, append(binary.BigEndian.AppendUint32(nil, headerBytes), modeCopyPacket, 0))
-	config.Uint32(configThreshold, 1)
-	config.Uint16(configFlags, flagSequence)
+// configure sends a request about the log group.
+func configure(socket *netlink.Conn, config *netlink.AttributeEncoder) error {
 	encoded, err := config.Encode()
 	if err != nil {
 		return err
@@ -94,11 +93,24 @@ func bindLogGroup(socket *netlink.Conn) error {
 		Header: netlink.Header{Type: logConfig, Flags: netlink.Request | netlink.Acknowledge},
 		Data:   slices.Concat([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0}, net16(logGroup), encoded),
 	})
+	return err
+}
+
+func isAcknowledgement(m netlink.Message) bool { return m.Header.Type == netlink.Error }
+
+func bindLogGroup(socket *netlink.Conn) error {
+	config := netlink.NewAttributeEncoder()
+	config.ByteOrder = binary.BigEndian
+	config.Uint8(configCommand, commandBind)
+	config.Bytes(configMode, append(binary.BigEndian.AppendUint32(nil, headerBytes), modeCopyPacket, 0))
+	config.Uint32(configThreshold, 1)
+	config.Uint16(configFlags, flagSequence)
+	err := configure(socket, config)
 	// Reports from an earlier guard's table may come ahead of the acknowledgement.
 	for acknowledged := false; err == nil && !acknowledged; {
 		var replies []netlink.Message
 		replies, err = socket.Receive()
-		acknowledged = slices.ContainsFunc(replies, func(m netlink.Message) bool { return m.Header.Type == netlink.Error })
+		acknowledged = slices.ContainsFunc(replies, isAcknowledgement)
 	}
 	return err
 }
@@ -153,7 +165,20 @@ func (b *blockedLog) count() {
 	})
 }
 
+// unbind ends the reports, and waits for the reader to get through those that are queued.
+func (b *blockedLog) unbind() {
+	config := netlink.NewAttributeEncoder()
+	config.Uint8(configCommand, commandUnbind)
+	if configure(b.socket, config) == nil {
+		select {
+		case <-b.unbound:
+		case <-time.After(time.Second): // A full buffer had no room for the acknowledgement.
+		}
+	}
+}
+
 func (b *blockedLog) close() {
+	b.unbind()
 	close(b.stop)
 	b.counter.Wait()
 	b.count()

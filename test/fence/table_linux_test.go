@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -206,5 +207,40 @@ func TestHostsOfEveryLength(t *testing.T) {
 		addr := fmt.Sprintf("2606:2800::%x", n)
 		grantFor(t, gate, verdict.Host(strings.Repeat("a.", n)[:n-1]+"z"), addr, time.Hour)
 		wantOpen(t, "tcp ["+addr+"]:443")
+	}
+}
+
+// lateObserver counts blocked connections, but falls behind at the first.
+type lateObserver struct {
+	strictObserver
+	proceed chan struct{}
+	blocked atomic.Int64
+}
+
+func (o *lateObserver) Blocked(fence.Attempt) {
+	<-o.proceed
+	o.blocked.Add(1)
+}
+
+func TestClosingReportsTheConnectionsThatAreStillQueued(t *testing.T) {
+	if !inPod(t) {
+		return
+	}
+	newWorld(t, "")
+	observer := &lateObserver{strictObserver: strictObserver{t}, proceed: make(chan struct{})}
+	f, err := fence.Open(observer)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := f.Apply(fence.Rules{}, f.Gate(allowAll, 0)); err != nil {
+		t.Fatal(err)
+	}
+	const attempts = 20
+	for port := range attempts {
+		wantClosed(t, fmt.Sprint("udp 10.0.0.6:", 1000+port))
+	}
+	time.AfterFunc(200*time.Millisecond, func() { close(observer.proceed) })
+	if f.Close(); observer.blocked.Load() != attempts {
+		t.Errorf("%d of %d connections were reported", observer.blocked.Load(), attempts)
 	}
 }
