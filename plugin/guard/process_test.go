@@ -95,3 +95,15 @@ func TestServerThatOutlivesItsReloadAnswersByTheNewPolicy(t *testing.T) {
 		}
 	}
 }
+
+func TestSignedQueryIsNotHandedOn(t *testing.T) {
+	s := serveHere(t, ".")
+	first := process.deployments()[len(process.deployments())-1]
+	s.reload("deny a.test", ".")
+	for _, p := range first.ports {
+		w, query := new(wire), rig.Query("a.test", dns.TypeA).SetTsig("key.", dns.HmacSHA256, 300, 1)
+		if p.server.ServeDNS(serverContext(p.server), w, query); w.reply != nil {
+			t.Error("the new server got a query whose signature only the old one saw")
+		}
+	}
+}
