@@ -55,6 +55,11 @@ func TestNoDeniedAddressInAnyReply(t *testing.T) {
 		for _, qtype := range someTypes {
 			replies[qtype] = someReply.Draw(t, dns.TypeToString[qtype])
 		}
+		// Wholly random replies are nearly always refused, so half the cases have a sound address to be served.
+		if rapid.Bool().Draw(t, "sound") {
+			a := replies[dns.TypeA]
+			a.MsgHdr, a.Answer = dns.MsgHdr{}, append(a.Answer, addressRecord("a.test.", "93.184.216.34"))
+		}
 		action := rapid.SampledFrom([]string{"refuse", "strip"}).Draw(t, "action")
 		b := must(newBench(log, "guard {\nallow a.test\ndeny_cidr 8.8.4.0/24\naction "+action+"\n}", func(query *dns.Msg) *dns.Msg {
 			reply := replies[query.Question[0].Qtype].Copy()
