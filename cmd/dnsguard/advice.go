@@ -29,7 +29,7 @@ func advise(target verdict.Target, e *guard.Explanation) []advice {
 		return []advice{note(string(v.Rule.Directive) + " wins over every allowance: remove or narrow the rule at " + v.Rule.Origin.String())}
 	case v.Reason == verdict.PrivateIPRange:
 		return advisePrivate(target, e)
-	case v.Held != nil && v.Denied() || v.Outcome == verdict.Allow || v.Reason.Transient():
+	case v.Entry != nil && v.Denied() || v.Outcome == verdict.Allow || v.Reason.Transient():
 		return nil
 	case target.Addr.IsValid():
 		return adviseLiteral(target, e.Profile)

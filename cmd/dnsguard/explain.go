@@ -14,7 +14,7 @@ import (
 
 	"github.com/coredns/caddy"
 
-	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 	"github.com/dnsguard/dnsguard/plugin/guard"
@@ -81,9 +81,9 @@ func printExplanation(out io.Writer, target verdict.Target, e *guard.Explanation
 	row("reason", string(v.Reason))
 	row("rule", v.Rule.String())
 	row("ports", v.Ports.String())
-	if v.Held != nil {
+	if v.Entry != nil {
 		var chains []string
-		for _, chain := range [][]string{v.Held.Chain(pin.IPv4), v.Held.Chain(pin.IPv6)} {
+		for _, chain := range [][]string{v.Entry.Chain(cache.IPv4), v.Entry.Chain(cache.IPv6)} {
 			// Upstream chose these names, but the DNS library has escaped every odd byte.
 			if len(chain) > 0 {
 				chains = append(chains, v.Host+" -> "+strings.Join(chain, " -> "))
@@ -92,7 +92,7 @@ func printExplanation(out io.Writer, target verdict.Target, e *guard.Explanation
 		for _, chain := range slices.Compact(chains) {
 			row("cname", chain)
 		}
-		for _, addr := range v.Held.Seen {
+		for _, addr := range v.Entry.Seen {
 			row("address", addr.String()+"\t"+classOf(e.Profile, target.Host, addr))
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -38,7 +38,7 @@ func (c *chains) find(l link) source {
 }
 
 // note records the CNAME targets of an allowed answer.
-func (c *chains) note(profile policy.ProfileID, edition uint64, held *pin.Held) {
+func (c *chains) note(profile policy.ProfileID, edition uint64, held *cache.Entry) {
 	for _, target := range held.Aliases() {
 		// Of several hosts that lead to one target, keep the one held longest.
 		l := link{profile, target}
@@ -84,7 +84,7 @@ func (e *Engine) answerFromChain(q *Question, f *facts, profile *policy.Profile,
 		v.deny(reason, rule)
 		return
 	}
-	if v.Held = held; v.Kind == ForAddress {
+	if v.Entry = held; v.Kind == ForAddress {
 		e.serve(q.family(), f.now, v)
 		at := slices.Index(v.Chain, v.Host)
 		if v.Chain = v.Chain[at+1:]; at < 0 {

@@ -6,14 +6,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 // Engine decides questions by the policy in force.
 type Engine struct {
-	Store *pin.Store
+	Store *cache.Store
 	Fence Fence // nil for none; set before the first question
 
 	policy   atomic.Pointer[policy.Policy]
@@ -23,7 +23,7 @@ type Engine struct {
 }
 
 // New returns an engine that resolves through store.
-func New(p *policy.Policy, store *pin.Store) *Engine {
+func New(p *policy.Policy, store *cache.Store) *Engine {
 	e := &Engine{Store: store}
 	e.policy.Store(p)
 	return e
@@ -54,8 +54,8 @@ const (
 type facts struct {
 	policy  *policy.Policy
 	now     time.Time
-	held    *pin.Held   // fresh from upstream
-	relayed *pin.Answer // likewise, for another type
+	held    *cache.Entry  // fresh from upstream
+	relayed *cache.Answer // likewise, for another type
 }
 
 // decide is the whole decision. It never waits: it says what is missing instead.
@@ -86,20 +86,20 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 	}
 
 	// Resolve or reuse.
-	if v.Held = f.held; v.Held == nil {
-		if v.Held = e.Store.Peek(v.Host, q.family(), f.now); v.Held == nil {
+	if v.Entry = f.held; v.Entry == nil {
+		if v.Entry = e.Store.Peek(v.Host, q.family(), f.now); v.Entry == nil {
 			return resolution
 		}
 	}
 
 	// Screen every address.
-	if screen(profile, basisOf(v.Held), v.Held.Served(), v); v.Denied() {
+	if screen(profile, basisOf(v.Entry), v.Entry.Served(), v); v.Denied() {
 		return nothing
 	}
 	if e.serve(q.family(), f.now, v); v.Denied() {
 		return nothing
 	}
-	e.chains.note(q.Profile, e.edition.Load(), v.Held)
+	e.chains.note(q.Profile, e.edition.Load(), v.Entry)
 
 	// Open the fence.
 	if e.Fence != nil && !e.Fence.Granted(verdict.Host(v.Host), v.clean, v.Ports, v.TTL, f.now) {

@@ -25,7 +25,7 @@ func (e *Engine) grant(f *facts, v *Verdict) (granted bool, err error) {
 	if e.Policy() != f.policy {
 		return false, nil
 	}
-	err = e.Fence.Grant(basisOf(v.Held), slices.Clone(v.clean), slices.Clone(v.Ports), v.TTL, f.now)
+	err = e.Fence.Grant(basisOf(v.Entry), slices.Clone(v.clean), slices.Clone(v.Ports), v.TTL, f.now)
 	return err == nil, err
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/coredns/coredns/plugin/pkg/dnsutil"
 	"github.com/miekg/dns"
 
-	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -33,7 +33,7 @@ func (e *Engine) screenRecords(f *facts, profile *policy.Profile, v *Verdict) ne
 			return nothing
 		}
 	}
-	if answer.Status != pin.Answered {
+	if answer.Status != cache.Answered {
 		return v.deny(failure(answer.Status), v.Rule)
 	}
 	for _, rr := range answer.Records {

@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -36,7 +36,9 @@ type Basis struct {
 	Addrs   []netip.Addr // every address that upstream gave
 }
 
-func basisOf(held *pin.Held) Basis { return Basis{verdict.Host(held.Host), held.Aliases(), held.Seen} }
+func basisOf(held *cache.Entry) Basis {
+	return Basis{verdict.Host(held.Host), held.Aliases(), held.Seen}
+}
 
 // screen judges every alias and every address. Of the first own addresses, which
 // are the host's, it leaves those that passed in v.clean.
@@ -82,17 +84,17 @@ func deniesAlias(profile *policy.Profile, name string, v *Verdict) bool {
 }
 
 // serve picks what the asker of one family is told about a host that passed screening.
-func (e *Engine) serve(want pin.Family, now time.Time, v *Verdict) {
-	held := v.Held
-	v4, v6 := held.Status(pin.IPv4), held.Status(pin.IPv6)
+func (e *Engine) serve(want cache.Family, now time.Time, v *Verdict) {
+	held := v.Entry
+	v4, v6 := held.Status(cache.IPv4), held.Status(cache.IPv6)
 	switch {
-	case len(v.clean) == 0 && (v4 == pin.NoSuchName || v6 == pin.NoSuchName):
+	case len(v.clean) == 0 && (v4 == cache.NoSuchName || v6 == cache.NoSuchName):
 		v.deny(verdict.NoSuchHost, v.Rule)
 		return
 	case len(v.clean) == 0:
 		v.deny(failure(min(v4, v6)), v.Rule)
 		return
-	case want != pin.Either && held.Status(want).IsFailure():
+	case want != cache.Either && held.Status(want).IsFailure():
 		v.deny(failure(held.Status(want)), v.Rule)
 		return
 	}
@@ -102,9 +104,9 @@ func (e *Engine) serve(want pin.Family, now time.Time, v *Verdict) {
 		firstV6++
 	}
 	switch want {
-	case pin.IPv4:
+	case cache.IPv4:
 		v.Addrs = v.clean[:firstV6]
-	case pin.IPv6:
+	case cache.IPv6:
 		v.Addrs = v.clean[firstV6:]
 	default:
 		v.Addrs = v.clean
@@ -116,13 +118,13 @@ func (e *Engine) serve(want pin.Family, now time.Time, v *Verdict) {
 }
 
 // failure returns the reason for a query that brought no address.
-func failure(s pin.Status) verdict.Reason {
+func failure(s cache.Status) verdict.Reason {
 	switch s {
-	case pin.Answered:
+	case cache.Answered:
 		return verdict.EmptyAnswer
-	case pin.NoSuchName:
+	case cache.NoSuchName:
 		return verdict.NoSuchHost
-	case pin.TimedOut:
+	case cache.TimedOut:
 		return verdict.UpstreamTimeout
 	default:
 		return verdict.UpstreamError

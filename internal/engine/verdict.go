@@ -6,7 +6,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -56,14 +56,14 @@ func (q *Question) Kind() Kind {
 	}
 }
 
-func (q *Question) family() pin.Family {
+func (q *Question) family() cache.Family {
 	switch q.Type {
 	case dns.TypeA:
-		return pin.IPv4
+		return cache.IPv4
 	case dns.TypeAAAA:
-		return pin.IPv6
+		return cache.IPv6
 	default:
-		return pin.Either
+		return cache.Either
 	}
 }
 
@@ -93,8 +93,8 @@ type Verdict struct {
 	Ports   verdict.Ports
 	TTL     time.Duration // for a denial, how long it may be remembered
 
-	// Held is the records that were judged, if it came to that.
-	Held *pin.Held
+	// Entry is the records that were judged, if it came to that.
+	Entry *cache.Entry
 
 	ruling policy.Ruling
 	clean  []netip.Addr // the addresses of both families that passed
@@ -105,7 +105,7 @@ func (v *Verdict) Denied() bool { return v.Outcome == verdict.Deny }
 
 func (v *Verdict) reset(q *Question, ttl time.Duration) {
 	v.Decision = verdict.Decision{Host: q.Name, Qtype: q.typeName(), Client: q.Addr, Agent: q.Agent}
-	v.Kind, v.TTL, v.Held = q.Kind(), ttl, nil
+	v.Kind, v.TTL, v.Entry = q.Kind(), ttl, nil
 	v.deny("", verdict.Rule{})
 }
 

@@ -13,13 +13,36 @@ type Decision struct {
 	// Host is the name asked, in lower case and without the final dot, or a bare
 	// address. A name that was refused for its bytes stands here as it came.
 	Host     string
-	Qtype    string // "A", "TXT"; "VERDICT" for a verdict query; empty for a blocked connection
-	Port     uint16 // 0 if no port was judged
+	Qtype    string     // "A", "TXT"; "VERDICT" for a verdict query; empty for a connection
+	Protocol Protocol   // set for a connection that the proxy judged
+	Address  netip.Addr // the address that a connection was dialled to, if any
+	Port     uint16     // 0 if no port was judged
 	Client   netip.Addr
 	Agent    string // namespace/pod, where the client's pod is known
 	Profile  string
 	Rule     Rule
 	Resolved []netip.Addr // every address that upstream gave, denied ones too
+}
+
+// Protocol is what a connection speaks, as far as its first bytes show.
+type Protocol string
+
+// The protocols.
+const (
+	TLS  Protocol = "tls"
+	HTTP Protocol = "http"
+	TCP  Protocol = "tcp"
+)
+
+// Traffic is the bytes that one client exchanged with one host and port.
+type Traffic struct {
+	Client   netip.Addr
+	Agent    string
+	Profile  string
+	Host     string
+	Port     uint16
+	Sent     uint64 // by the client
+	Received uint64
 }
 
 // VerdictQtype is the Qtype of a decision that answered a CH TXT query.

@@ -42,6 +42,8 @@ const (
 	IPLiteralBlocked  Reason = "ip_literal_blocked"
 	QtypeBlocked      Reason = "qtype_blocked"
 	ConnectionBlocked Reason = "connection_blocked"
+	NoServerName      Reason = "no_server_name"
+	AmbiguousHost     Reason = "ambiguous_host"
 	NoSuchHost        Reason = "no_such_host"
 	EmptyAnswer       Reason = "empty_answer"
 	UpstreamTimeout   Reason = "upstream_timeout"

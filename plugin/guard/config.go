@@ -12,7 +12,7 @@ import (
 	"github.com/coredns/caddy"
 
 	"github.com/dnsguard/dnsguard/internal/audit"
-	"github.com/dnsguard/dnsguard/internal/pin"
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/reply"
 	"github.com/dnsguard/dnsguard/internal/verdict"
@@ -32,7 +32,7 @@ type config struct {
 	root    string                    // what relative paths start from
 	lines   map[string]verdict.Origin // where each top-level directive last stood
 	spec    policy.Spec
-	store   pin.Options
+	store   cache.Options
 	refusal reply.Refusal
 	audit   audit.Config
 }
@@ -64,7 +64,7 @@ func parseConfig(c *caddy.Controller, root string) (*config, error) {
 	}
 	conf := &config{
 		at: block.at, root: root, lines: map[string]verdict.Origin{}, refusal: reply.Refused,
-		store: pin.Options{MinTTL: 30 * time.Second, MaxTTL: time.Hour, Timeout: 3 * time.Second, MaxHosts: 100_000},
+		store: cache.Options{MinTTL: 30 * time.Second, MaxTTL: time.Hour, Timeout: 3 * time.Second, MaxHosts: 100_000},
 	}
 	for _, l := range block.block {
 		if d, ok := topDirectives[l.word]; ok {

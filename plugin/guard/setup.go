@@ -8,8 +8,8 @@ import (
 	"github.com/coredns/coredns/plugin"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/engine"
-	"github.com/dnsguard/dnsguard/internal/pin"
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
@@ -42,7 +42,7 @@ func setup(c *caddy.Controller) error {
 	g := &Guard{conf: conf, block: block, ahead: len(block.Plugin), decorated: block.UDPDecorateWriterFunc != nil}
 	conf.store.Exchange = g.exchange
 	conf.store.Observe = func(took time.Duration) { resolutions.Observe(took.Seconds()) }
-	g.engine = engine.New(policy.Compile(&conf.spec, d.lists.Current()), pin.NewStore(conf.store))
+	g.engine = engine.New(policy.Compile(&conf.spec, d.lists.Current()), cache.NewStore(conf.store))
 	d.guards = append(d.guards, g)
 	if !g.decorated {
 		block.UDPDecorateWriterFunc = d.attach

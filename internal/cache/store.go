@@ -1,4 +1,4 @@
-package pin
+package cache
 
 import (
 	"context"
@@ -79,7 +79,7 @@ func (s *Store) InFlight() int {
 }
 
 // Peek returns the host's held records, or nil if Resolve is needed. It keeps no reference to host.
-func (s *Store) Peek(host string, want Family, now time.Time) *Held {
+func (s *Store) Peek(host string, want Family, now time.Time) *Entry {
 	if h := s.table.get(host, now); h != nil && !h.due(want, now) {
 		return h
 	}
@@ -87,7 +87,7 @@ func (s *Store) Peek(host string, want Family, now time.Time) *Held {
 }
 
 // Current returns the host's held records even if a failed family is due again, or nil.
-func (s *Store) Current(host string, now time.Time) *Held { return s.table.get(host, now) }
+func (s *Store) Current(host string, now time.Time) *Entry { return s.table.get(host, now) }
 
 // Overloaded reports whether Resolve would turn client away. It keeps no reference to host.
 func (s *Store) Overloaded(client netip.Addr, host string, now time.Time) bool {
@@ -103,7 +103,7 @@ func (s *Store) Overloaded(client netip.Addr, host string, now time.Time) bool {
 
 // Resolve returns the host's records, after joining or starting its one
 // resolution if need be. It returns nil if client has too much under way.
-func (s *Store) Resolve(client netip.Addr, host string, want Family, now time.Time) *Held {
+func (s *Store) Resolve(client netip.Addr, host string, want Family, now time.Time) *Entry {
 	if !s.waiting.Take(client) {
 		return s.table.get(host, now)
 	}
@@ -134,7 +134,7 @@ func (s *Store) Resolve(client netip.Addr, host string, want Family, now time.Ti
 }
 
 // join returns what is held, and the flight to wait for if that will not do.
-func (s *Store) join(client netip.Addr, host string, want Family, now time.Time) (*Held, *flight) {
+func (s *Store) join(client netip.Addr, host string, want Family, now time.Time) (*Entry, *flight) {
 	s.mu.Lock()
 	held, f := s.table.get(host, now), s.flights[host]
 	if held != nil && !held.due(want, now) {

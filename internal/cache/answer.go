@@ -1,6 +1,6 @@
-// Package pin resolves each host once, for both families, and holds the raw
+// Package cache resolves each host once, for both families, and holds the raw
 // records. It judges nothing: every asker's policy sees the same records.
-package pin
+package cache
 
 import (
 	"math"

@@ -1,4 +1,4 @@
-package pin
+package cache
 
 import (
 	"net/netip"
@@ -25,9 +25,9 @@ var qtypes = [...]uint16{IPv4: dns.TypeA, IPv6: dns.TypeAAAA}
 // burst of retries, and short enough that service returns with upstream.
 const failureHold = 500 * time.Millisecond
 
-// Held is a host's records, which never change. The usual host takes one
+// Entry is a host's records, which never change. The usual host takes one
 // small allocation, since the collector walks a hundred thousand of them.
-type Held struct {
+type Entry struct {
 	Host string
 	// Seen is every address in either answer section, whatever its owner name:
 	// the IPv4 records, then the IPv6 records, then the rest.
@@ -43,7 +43,7 @@ type Held struct {
 
 	// The table's mutex guards these.
 	owner      *owner
-	prev, next *Held
+	prev, next *Entry
 
 	room [2]netip.Addr // for Seen
 }
@@ -54,10 +54,10 @@ type chains struct {
 }
 
 // Status returns how the query for one family ended.
-func (h *Held) Status(f Family) Status { return h.status[f] }
+func (h *Entry) Status(f Family) Status { return h.status[f] }
 
 // Chain returns one family's CNAME targets in order.
-func (h *Held) Chain(f Family) []string {
+func (h *Entry) Chain(f Family) []string {
 	if h.chains == nil {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (h *Held) Chain(f Family) []string {
 }
 
 // Aliases returns the CNAME targets of both families.
-func (h *Held) Aliases() []string {
+func (h *Entry) Aliases() []string {
 	if h.chains == nil {
 		return nil
 	}
@@ -73,10 +73,10 @@ func (h *Held) Aliases() []string {
 }
 
 // Served returns how many of Seen are the host's own addresses.
-func (h *Held) Served() int { return int(h.served[IPv4] + h.served[IPv6]) }
+func (h *Entry) Served() int { return int(h.served[IPv4] + h.served[IPv6]) }
 
 // due reports whether an asker of this family should have a failed family asked again.
-func (h *Held) due(want Family, now time.Time) bool {
+func (h *Entry) due(want Family, now time.Time) bool {
 	status := min(h.status[IPv4], h.status[IPv6])
 	if want != Either {
 		status = h.status[want]
@@ -85,14 +85,14 @@ func (h *Held) due(want Family, now time.Time) bool {
 }
 
 // answer turns one family back into the Answer that it came from, to be held beside a retry of the other.
-func (h *Held) answer(f Family) Answer {
+func (h *Entry) answer(f Family) Answer {
 	own := h.Seen[int(f)*int(h.served[IPv4]):][:h.served[f]]
 	return Answer{h.status[f], h.Chain(f), nil, slices.Concat(own, h.Seen[h.Served():]), len(own), forever}
 }
 
 // weight is the host's share of max_hosts: more than one if it is unusually
 // large, so that huge answers cannot multiply the store's memory.
-func (h *Held) weight() int {
+func (h *Entry) weight() int {
 	const addrSize, aliasSize, usualSize = 24, 32, 512
 	size := len(h.Host) + addrSize*len(h.Seen)
 	for _, name := range h.Aliases() {
@@ -102,9 +102,9 @@ func (h *Held) weight() int {
 }
 
 // hold joins the answers of both families. The result expires no later than base, if there is one.
-func (o *Options) hold(host string, answers *[2]Answer, base *Held, now time.Time) *Held {
+func (o *Options) hold(host string, answers *[2]Answer, base *Entry, now time.Time) *Entry {
 	v4, v6 := &answers[IPv4], &answers[IPv6]
-	h := &Held{Host: host, served: [2]uint16{uint16(v4.Served), uint16(v6.Served)}, status: [2]Status{v4.Status, v6.Status}}
+	h := &Entry{Host: host, served: [2]uint16{uint16(v4.Served), uint16(v6.Served)}, status: [2]Status{v4.Status, v6.Status}}
 	h.Seen = append(append(h.room[:0], v4.Addrs[:v4.Served]...), v6.Addrs[:v6.Served]...)
 	for i := range answers {
 		for _, stray := range answers[i].Addrs[answers[i].Served:] {

@@ -1,4 +1,4 @@
-package pin
+package cache
 
 import (
 	"context"
@@ -32,8 +32,8 @@ type flight struct {
 	answers [2]Answer
 
 	// Only for a host's addresses.
-	base *Held // the records whose failed family is asked again
-	held *Held // set before done is closed
+	base *Entry // the records whose failed family is asked again
+	held *Entry // set before done is closed
 }
 
 func (s *Store) newFlight(client netip.Addr, host string, now time.Time, conclude func(*Store, *flight, time.Time)) *flight {

@@ -1,4 +1,4 @@
-package pin
+package cache
 
 import (
 	"container/heap"
@@ -26,21 +26,21 @@ type table struct {
 
 type shard struct {
 	mu    sync.RWMutex
-	hosts map[string]*Held
+	hosts map[string]*Entry
 	_     [32]byte // a cache line each
 }
 
 type owner struct {
 	client netip.Addr
 	weight int
-	oldest *Held // of a ring
-	place  int   // in the heap
+	oldest *Entry // of a ring
+	place  int    // in the heap
 }
 
 func newTable(limit int) *table {
 	t := &table{limit: limit, seed: maphash.MakeSeed(), owners: map[netip.Addr]*owner{}}
 	for i := range t.shards {
-		t.shards[i].hosts = map[string]*Held{}
+		t.shards[i].hosts = map[string]*Entry{}
 	}
 	return t
 }
@@ -50,7 +50,7 @@ func (t *table) shard(host string) *shard {
 }
 
 // get returns the host's records unless they have expired.
-func (t *table) get(host string, now time.Time) *Held {
+func (t *table) get(host string, now time.Time) *Entry {
 	s := t.shard(host)
 	s.mu.RLock()
 	h := s.hosts[host]
@@ -64,7 +64,7 @@ func (t *table) get(host string, now time.Time) *Held {
 	return h
 }
 
-func (t *table) put(h *Held, client netip.Addr) {
+func (t *table) put(h *Entry, client netip.Addr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.shard(h.Host)
@@ -103,7 +103,7 @@ func (t *table) evict() {
 	t.remove(o.oldest)
 }
 
-func (t *table) remove(h *Held) {
+func (t *table) remove(h *Entry) {
 	t.unlink(h)
 	s := t.shard(h.Host)
 	s.mu.Lock()
@@ -112,7 +112,7 @@ func (t *table) remove(h *Held) {
 }
 
 // unlink takes h from its owner. Readers find it until its shard drops it.
-func (t *table) unlink(h *Held) {
+func (t *table) unlink(h *Entry) {
 	o, weight := h.owner, h.weight()
 	t.hosts, t.weight, o.weight = t.hosts-1, t.weight-weight, o.weight-weight
 	if o.oldest == h {
