@@ -11,6 +11,8 @@ import (
 type AllowSet struct {
 	index index // the first rule on each host, counted from 1
 	rules []allowRule
+	// private has the places in rules of the allow_private ones.
+	private []int
 }
 
 // allowRule is small, since a list may hold millions.
@@ -21,6 +23,8 @@ type allowRule struct {
 	next  uint32 // the next rule on the same host, counted from 1
 	reach Reach
 	size  uint8 // of the host in text
+
+	fromPreset bool
 }
 
 // terms is what neighbouring rules share.
@@ -33,6 +37,9 @@ type terms struct {
 func (r *allowRule) host() verdict.Host {
 	return verdict.Host(r.text[len(wildcards[r.reach]):][:r.size])
 }
+
+// names returns the rule's pattern, without its ports.
+func (r *allowRule) names() Pattern { return Pattern{Reach: r.reach, Host: r.host()} }
 
 func (r *allowRule) rule() verdict.Rule {
 	directive := verdict.RuleAllow
@@ -52,7 +59,7 @@ func (r *allowRule) portsOr(usual verdict.Ports) verdict.Ports {
 
 // Add adds a rule. With private ranges it is an allow_private rule.
 func (s *AllowSet) Add(p Pattern, private []netip.Prefix, at verdict.Origin) {
-	rule := allowRule{text: strings.Clone(p.String()), line: uint32(at.Line), reach: p.Reach, size: uint8(len(p.Host))}
+	rule := allowRule{text: strings.Clone(p.String()), line: uint32(at.Line), reach: p.Reach, size: uint8(len(p.Host)), fromPreset: p.FromPreset}
 	for _, prefix := range private {
 		rule.text += " " + prefix.String()
 	}
@@ -63,6 +70,9 @@ func (s *AllowSet) Add(p Pattern, private []netip.Prefix, at verdict.Origin) {
 	}
 	if rule.terms == nil {
 		rule.terms = &terms{at.File, p.Ports, private}
+	}
+	if private != nil {
+		s.private = append(s.private, len(s.rules))
 	}
 	s.rules = append(s.rules, rule)
 	link := s.index.place(keyOf(p.Host))

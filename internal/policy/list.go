@@ -130,15 +130,15 @@ func isCosmetic(line string) bool {
 }
 
 func readAllow(set *AllowSet, line string, at verdict.Origin) error {
-	if isCosmetic(line) || strings.ContainsAny(line[:1], "|@![") {
+	if isCosmetic(line) || strings.ContainsAny(line[:1], "|![") || strings.HasPrefix(line, "@@") {
 		return fmt.Errorf("%.80q is Adblock syntax, which only deny_file reads: write the name alone", line)
 	}
 	word, rest := cutWord(cutComment(line))
 	if rest != "" {
 		return errWords(line)
 	}
-	pattern, err := ParsePattern(word)
-	if err == nil {
+	patterns, err := ParseAllow(word)
+	for _, pattern := range patterns {
 		set.Add(pattern, nil, at)
 	}
 	return err

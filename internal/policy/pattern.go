@@ -6,8 +6,7 @@ import (
 	"net/url"
 	"strings"
 
-	"golang.org/x/net/publicsuffix"
-
+	"github.com/dnsguard/dnsguard/internal/presets"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -28,6 +27,8 @@ type Pattern struct {
 	Reach Reach
 	Host  verdict.Host
 	Ports verdict.Ports // nil: the profile's ports
+	// FromPreset says that the rule's author wrote @NAME, and not this pattern.
+	FromPreset bool
 }
 
 // String returns the pattern in its one spelling.
@@ -43,6 +44,18 @@ func (p Pattern) String() string {
 func (r Reach) matches(labels int) bool {
 	return labels == int(r) || r == AnyDepth && labels > 0
 }
+
+// covers reports whether p matches every name that other matches.
+func (p Pattern) covers(other Pattern) bool {
+	if p.Host == other.Host {
+		return p.Reach == other.Reach || p.Reach == AnyDepth && other.Reach == OneLabel
+	}
+	return p.Reach == AnyDepth && other.Host.Under(p.Host) || p.Reach == OneLabel && other.Reach == Exact && other.Host.Parent() == p.Host
+}
+
+// overlaps reports whether some name matches both patterns. In the tree of
+// names, two patterns either nest or are apart.
+func (p Pattern) overlaps(other Pattern) bool { return p.covers(other) || other.covers(p) }
 
 // errAddress is wrapped by the error for an address that stands where a name belongs.
 var errAddress = errors.New("is an address, not a name")
@@ -69,6 +82,8 @@ func parseName(s string) (Pattern, error) {
 		return p, fmt.Errorf("%q %w: addresses go in allow_literal and deny_cidr", s, errAddress)
 	}
 	switch {
+	case strings.HasPrefix(s, presets.Prefix):
+		return p, fmt.Errorf("%q is not a name: a preset stands only in allow, allow_file and delegate", s)
 	case bare == "" && s != "":
 		return p, fmt.Errorf(`%q would match every name: say that with "unlisted allow" or "unlisted deny"`, s)
 	case verdict.IsHost(strings.ToLower(bare)):
@@ -125,6 +140,32 @@ func ParsePattern(s string) (Pattern, error) {
 	return p, nil
 }
 
+// ParseAllow reads one word of an allow rule: NAME[:PORTS], or @PRESET for that preset's patterns.
+func ParseAllow(word string) ([]Pattern, error) {
+	if !strings.HasPrefix(word, presets.Prefix) {
+		p, err := ParsePattern(word)
+		if err != nil {
+			return nil, err
+		}
+		return []Pattern{p}, nil
+	}
+	if name, _, hasPorts := strings.Cut(word, ":"); hasPorts {
+		return nil, fmt.Errorf("%q has ports, but a preset brings its own: write %q, and a rule for each host that needs more", word, name)
+	}
+	preset, err := presets.Get(word)
+	if err != nil {
+		return nil, err
+	}
+	patterns := make([]Pattern, len(preset.Rules))
+	for i, rule := range preset.Rules {
+		if patterns[i], err = ParsePattern(rule); err != nil {
+			return nil, err
+		}
+		patterns[i].FromPreset = true
+	}
+	return patterns, nil
+}
+
 // ParseDenyPattern reads the NAME of a deny rule.
 func ParseDenyPattern(s string) (Pattern, error) {
 	if strings.ContainsAny(s, ":/") {
@@ -145,20 +186,4 @@ func ParseSuffix(s string) (Pattern, error) {
 		err = fmt.Errorf("%q is not a search suffix: write %s", s, p.Host)
 	}
 	return p, err
-}
-
-// sharedClouds are domains that are no public suffix themselves, but have
-// customers' buckets and machines further down.
-var sharedClouds = map[verdict.Host]bool{"amazonaws.com": true, "azure.com": true, "windows.net": true, "core.windows.net": true}
-
-// openToAnyone reports whether strangers can get names that the pattern
-// matches, and whether they get them from a registry that ICANN lists.
-func (p Pattern) openToAnyone() (open, icann bool) {
-	if p.Reach == Exact {
-		return false, false
-	}
-	suffix, icann := publicsuffix.PublicSuffix("any-name." + string(p.Host))
-	// An unlisted top-level name, such as "internal", is the operator's own.
-	open = len(suffix) >= len(p.Host) && (icann || strings.Contains(suffix, "."))
-	return open || p.Reach == AnyDepth && sharedClouds[p.Host], open && icann
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -35,6 +36,7 @@ func Compile(spec *Spec, lists map[ListFile]*List) *Policy {
 	nat64 := slices.SortedFunc(slices.Values(spec.NAT64), func(a, b netip.Prefix) int { return b.Bits() - a.Bits() })
 	for _, profile := range spec.Profiles {
 		p.addProfile(profile.Name, nat64, UnlistedDeny, &spec.Top, &profile.Group)
+		p.Profiles[len(p.Profiles)-1].adopt(profile)
 	}
 	if len(spec.Profiles) == 0 {
 		unlisted := UnlistedAllow
@@ -50,6 +52,7 @@ func Compile(spec *Spec, lists map[ListFile]*List) *Policy {
 func (p *Policy) addProfile(name string, nat64 []netip.Prefix, unlisted Unlisted, groups ...*Group) {
 	own := groups[len(groups)-1]
 	profile := &Profile{Name: name, Unlisted: cmp.Or(own.Unlisted, unlisted), Action: Refuse, ports: defaultPorts, nat64: nat64, search: p.search, groups: groups}
+	profile.delegation, profile.soleHosts = new(delegation), new(sync.Map)
 	profile.unlistedRule = verdict.Rule{Directive: verdict.RuleUnlisted, Pattern: string(profile.Unlisted), Origin: own.UnlistedAt}
 	var portsAt verdict.Origin
 	for _, g := range groups {

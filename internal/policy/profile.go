@@ -3,6 +3,7 @@ package policy
 import (
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/gaissmai/bart"
 
@@ -15,6 +16,8 @@ type Profile struct {
 	Name     string
 	Unlisted Unlisted
 	Action   Action
+	// Direct says that the clients get real addresses, and not the gateway's.
+	Direct bool
 
 	groups       []*Group
 	allow        []*AllowSet
@@ -25,6 +28,14 @@ type Profile struct {
 	search       []Suffix
 	unlistedRule verdict.Rule
 	portsRule    verdict.Rule
+	delegation   *delegation
+	added        []*AllowSet // from EgressPolicies
+	soleHosts    *sync.Map   // SoleHost's results, by port
+}
+
+// adopt takes over the lines that stand only in a profile block.
+func (p *Profile) adopt(spec *ProfileSpec) {
+	p.Direct, p.delegation = spec.Direct, &spec.delegation
 }
 
 func (p *Profile) addSets(l *List) {
@@ -86,7 +97,23 @@ func (p *Profile) JudgeName(host verdict.Host, port uint16, r *Ruling) {
 	if len(r.Ports) == 0 {
 		p.judgeUnlisted(host, r)
 	}
+	// These come after unlisted, so that they add ports to a name and take none away.
+	for _, set := range p.added {
+		set.match(host, func(rule *allowRule) { r.extend(rule.rule(), rule.portsOr(p.ports), port) })
+	}
 	p.judgePort(port, r)
+}
+
+// extend adds a matching rule of an EgressPolicy to what the profile itself ruled.
+func (r *Ruling) extend(rule verdict.Rule, ports verdict.Ports, port uint16) {
+	if r.Outcome == verdict.WouldDeny {
+		if port != 0 && !ports.Contains(port) {
+			r.Ports = r.Ports.Add(ports)
+			return
+		}
+		r.Rule = rule
+	}
+	r.allow(rule, ports, port)
 }
 
 // allow adds one more matching rule. The first to allow the port is the one to show.
@@ -132,7 +159,7 @@ func (p *Profile) judgePort(port uint16, r *Ruling) {
 // Rules returns the rules that bind the profile. A deny list stands as one rule
 // with only its File, since it keeps no names.
 func (p *Profile) Rules() (rules []verdict.Rule) {
-	for _, set := range p.allow {
+	for _, set := range slices.Concat(p.allow, p.added) {
 		for i := range set.rules {
 			rules = append(rules, set.rules[i].rule())
 		}

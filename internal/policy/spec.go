@@ -23,7 +23,11 @@ type ProfileSpec struct {
 	At     verdict.Origin
 	From   []*bart.Lite // one set of ranges for each "from CIDR" line
 	Labels []LabelMatch
+	// Direct says that the profile's clients get real addresses, and not the gateway's.
+	Direct bool
 	Group
+
+	delegation delegation
 }
 
 // LabelMatch is a "from metadata" line.

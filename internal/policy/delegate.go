@@ -1,0 +1,243 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// The limits of one EgressPolicy.
+const (
+	MaxRequestRules = 1000 // of allow, and of deny
+	MaxRuleLen      = 512  // bytes
+)
+
+// delegation is the delegate lines of a profile.
+type delegation struct {
+	anyPublic bool
+	rules     AllowSet
+}
+
+// AddDelegate adds one word of a delegate line: any, NAME[:PORTS] or @PRESET.
+func (s *ProfileSpec) AddDelegate(word string, at verdict.Origin) error {
+	if strings.EqualFold(word, "any") {
+		s.delegation.anyPublic = true
+		return nil
+	}
+	if strings.HasPrefix(strings.ToLower(word), "any:") {
+		return errors.New("any takes no ports, since it has those of the profile: for another port, name the hosts, as in git.example.com:22")
+	}
+	patterns, err := ParseAllow(word)
+	for _, pattern := range patterns {
+		s.delegation.rules.Add(pattern, nil, at)
+	}
+	return err
+}
+
+// Request is the rules of one EgressPolicy, as their author wrote them.
+type Request struct {
+	// Source names the object in the rules that come of it, as in "EgressPolicy/team-a/coders".
+	Source      string
+	Allow, Deny []string
+}
+
+// Extension is what one Request adds to one profile.
+type Extension struct {
+	// Refused names each rule, or part of one, that was left out.
+	Refused []Refusal
+
+	allow AllowSet
+	deny  DenySet
+}
+
+// Refusal is a rule of a Request that does not count, or not on all its ports.
+type Refusal struct {
+	Rule   string // as it was written, after "allow " or "deny "
+	Reason RefusalReason
+	Text   string // what was left out and why
+}
+
+// RefusalReason is the kind of a Refusal.
+type RefusalReason string
+
+// The reasons.
+const (
+	Invalid      RefusalReason = "Invalid"
+	NotDelegated RefusalReason = "NotDelegated"
+	NotServed    RefusalReason = "NotServedByGateway"
+)
+
+// Len returns the number of rules that count. A preset counts as its names.
+func (e *Extension) Len() int { return e.allow.Len() + len(e.deny.rules) }
+
+func (e *Extension) refuse(directive verdict.Directive, word string, reason RefusalReason, text string) {
+	e.Refused = append(e.Refused, Refusal{fmt.Sprintf("%s %.*s", directive, MaxRuleLen, word), reason, text})
+}
+
+// Review returns what a request may add to the profile. The gateway is nil if the
+// guard has none. A rule's line number is its place in the request's list.
+func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
+	e := new(Extension)
+	for i, word := range e.bounded(verdict.RuleDeny, r.Deny) {
+		pattern, err := parseBounded(word, ParseDenyPattern)
+		if err != nil {
+			e.refuse(verdict.RuleDeny, word, Invalid, err.Error())
+			continue
+		}
+		e.deny.Add(pattern, verdict.Origin{File: r.Source, Line: i + 1})
+	}
+	taken := map[uint16]verdict.Host{}
+	seen := map[string]bool{}
+	for i, word := range e.bounded(verdict.RuleAllow, r.Allow) {
+		if seen[strings.ToLower(word)] {
+			continue
+		}
+		seen[strings.ToLower(word)] = true
+		refuse := func(reason RefusalReason, text string) { e.refuse(verdict.RuleAllow, word, reason, text) }
+		patterns, err := parseBounded(word, ParseAllow)
+		if err != nil {
+			refuse(Invalid, err.Error())
+		}
+		for _, pattern := range patterns {
+			ports := p.delegatedPorts(pattern, refuse)
+			if gateway != nil && !p.Direct {
+				ports = p.servedPorts(pattern, ports, gateway, taken, refuse)
+			}
+			if len(ports) == 0 {
+				continue
+			}
+			if pattern.Ports != nil || !slices.Equal(ports, p.ports) {
+				pattern.Ports = ports
+			}
+			e.allow.Add(pattern, nil, verdict.Origin{File: r.Source, Line: i + 1})
+		}
+	}
+	if len(r.Deny) > MaxRequestRules {
+		e.allow = AllowSet{} // The deny rules that were cut may be the exceptions to these.
+	}
+	return e
+}
+
+// bounded returns the words up to the limit, and refuses the rest as one.
+func (e *Extension) bounded(directive verdict.Directive, words []string) []string {
+	if len(words) <= MaxRequestRules {
+		return words
+	}
+	text := fmt.Sprintf("this rule and all after it are left out, since a policy has %d %s rules at most", MaxRequestRules, directive)
+	if directive == verdict.RuleDeny {
+		text += ", and so is every allow rule"
+	}
+	e.refuse(directive, words[MaxRequestRules], Invalid, text)
+	return words[:MaxRequestRules]
+}
+
+func parseBounded[T any](word string, parse func(string) (T, error)) (parsed T, err error) {
+	if len(word) > MaxRuleLen {
+		return parsed, fmt.Errorf("the rule is longer than %d bytes", MaxRuleLen)
+	}
+	return parse(word)
+}
+
+// delegatedPorts returns those of a pattern's ports for which a delegate line covers all its names.
+func (p *Profile) delegatedPorts(pattern Pattern, refuse func(RefusalReason, string)) verdict.Ports {
+	wanted := pattern.Ports
+	if wanted == nil {
+		wanted = p.ports
+	}
+	var delegated verdict.Ports
+	public := p.isPublic(pattern)
+	if p.delegation.anyPublic && public {
+		delegated = p.ports
+	}
+	p.delegation.rules.match(sample(pattern.Reach, pattern.Host), func(rule *allowRule) {
+		if rule.names().covers(pattern) {
+			delegated = delegated.Union(rule.portsOr(p.ports))
+		}
+	})
+	names := Pattern{Reach: pattern.Reach, Host: pattern.Host}
+	switch left := without(wanted, delegated); {
+	case len(left) == 0:
+	case len(delegated) > 0:
+		refuse(NotDelegated, fmt.Sprintf("profile %s does not delegate %s on port %s, only on %s", p.Name, names, left, delegated))
+	case p.delegation.anyPublic:
+		refuse(NotDelegated, fmt.Sprintf("profile %s delegates any public name, but %s covers internal ones", p.Name, names))
+	default:
+		refuse(NotDelegated, fmt.Sprintf("no delegate line of profile %s covers %s", p.Name, names))
+	}
+	return shared(wanted, delegated)
+}
+
+// internalZones are set aside for private networks (RFC 6761, RFC 6762, RFC 8375, and ICANN for "internal").
+var internalZones = []verdict.Host{"arpa", "internal", "local", localhost}
+
+// isPublic reports whether all that a pattern matches are public names. An allow
+// rule overrides a search suffix, and adds its ports to a host under
+// allow_private, so "delegate any" must reach neither.
+func (p *Profile) isPublic(pattern Pattern) bool {
+	if pattern.Host.Parent() == "" || slices.ContainsFunc(internalZones, pattern.Host.Under) {
+		return false
+	}
+	for _, suffix := range p.search {
+		if pattern.overlaps(Pattern{Reach: AnyDepth, Host: suffix.Host}) {
+			return false
+		}
+	}
+	for _, g := range p.groups {
+		for _, i := range g.Allow.private {
+			if pattern.overlaps(g.Allow.rules[i].names()) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// servedPorts returns the ports on which a gateway can serve a pattern. It notes
+// in taken the ports that now lead to the pattern's host.
+func (p *Profile) servedPorts(pattern Pattern, ports verdict.Ports, gateway *Gateway, taken map[uint16]verdict.Host, refuse func(RefusalReason, string)) verdict.Ports {
+	names := Pattern{Reach: pattern.Reach, Host: pattern.Host}
+	served, others := shared(ports, webPorts), without(ports, webPorts)
+	if closed := without(others, gateway.Ports); len(closed) > 0 {
+		refuse(NotServed, fmt.Sprintf("the gateway does not listen on port %s, so it cannot serve %s there", closed, names))
+	}
+	var ambiguous verdict.Ports
+	for port := range each(shared(others, gateway.Ports)) {
+		one := verdict.Ports{{First: port, Last: port}}
+		host, several := p.SoleHost(port)
+		if host == "" {
+			host = taken[port]
+		}
+		if several || pattern.Reach != Exact || host != "" && host != pattern.Host {
+			ambiguous = ambiguous.Add(one)
+			continue
+		}
+		taken[port] = pattern.Host
+		served = served.Add(one)
+	}
+	if len(ambiguous) > 0 {
+		refuse(NotServed, fmt.Sprintf("on port %s the gateway leads to one exact name only, and with %s there would be more", ambiguous, names))
+	}
+	return served
+}
+
+// Extend returns the profile with the rules of extensions that it reviewed. It copies no rule.
+func (p *Profile) Extend(extensions ...*Extension) *Profile {
+	if len(extensions) == 0 {
+		return p
+	}
+	extended := *p
+	extended.added, extended.deny, extended.soleHosts = slices.Clone(p.added), slices.Clone(p.deny), new(sync.Map)
+	for _, e := range extensions {
+		if e.allow.Len() > 0 {
+			extended.added = append(extended.added, &e.allow)
+		}
+		if e.deny.Len() > 0 {
+			extended.deny = append(extended.deny, &e.deny)
+		}
+	}
+	return &extended
+}
