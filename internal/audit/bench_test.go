@@ -48,7 +48,7 @@ func BenchmarkFirst(b *testing.B) {
 	for _, key := range [][]byte{nil, testKey} {
 		b.Run(fmt.Sprintf("chained=%t", key != nil), func(b *testing.B) {
 			l, d, now := mustOpen(b, Config{Path: tempPath(b), Key: key}), allowed(""), time.Now()
-			name, before := make([]byte, 0, 64), Dropped()
+			name := make([]byte, 0, 64)
 			b.ReportAllocs()
 			b.ResetTimer()
 			for i := range b.N {
@@ -60,7 +60,7 @@ func BenchmarkFirst(b *testing.B) {
 				l.Record(d, now)
 			}
 			mustClose(b, l)
-			b.ReportMetric(float64(Dropped()-before), "dropped")
+			b.ReportMetric(float64(l.outputs.Dropped()), "dropped")
 		})
 	}
 }
@@ -70,7 +70,7 @@ func BenchmarkFirst(b *testing.B) {
 func BenchmarkPaced(b *testing.B) {
 	const every = time.Second / 300_000
 	l, d := mustOpen(b, Config{Path: tempPath(b), Key: testKey}), allowed("")
-	name, before, start := make([]byte, 0, 64), Dropped(), time.Now()
+	name, start := make([]byte, 0, 64), time.Now()
 	for i := range b.N {
 		name = append(strconv.AppendInt(name[:0], int64(i), 36), ".example.com"...)
 		d.Host = unsafe.String(&name[0], len(name))
@@ -81,5 +81,5 @@ func BenchmarkPaced(b *testing.B) {
 		l.Record(d, now)
 	}
 	mustClose(b, l)
-	b.ReportMetric(float64(Dropped()-before), "dropped")
+	b.ReportMetric(float64(l.outputs.Dropped()), "dropped")
 }

@@ -54,6 +54,8 @@ func TestWhatFolds(t *testing.T) {
 		"profile":            {func(d *verdict.Decision) { d.Profile = "x" }, false},
 		"host":               {func(d *verdict.Decision) { d.Host = "x" }, false},
 		"port":               {func(d *verdict.Decision) { d.Port = 1 }, false},
+		"protocol":           {func(d *verdict.Decision) { d.Protocol = verdict.TLS }, false},
+		"dialled address":    {func(d *verdict.Decision) { d.Address = other }, false},
 		"verdict":            {func(d *verdict.Decision) { d.Outcome = verdict.Strip }, false},
 		"reason":             {func(d *verdict.Decision) { d.Reason = verdict.DeniedIPRange }, false},
 		"rule":               {func(d *verdict.Decision) { d.Rule.Pattern = "x" }, false},
@@ -131,6 +133,35 @@ func TestMoreKindsThanTheTableHolds(t *testing.T) {
 		ones, twos := strings.Count(text, `"count":1}`), strings.Count(text, `"count":2}`)
 		if ones+2*twos != 2*len(hosts) || ones+twos != strings.Count(text, "\n") || twos < 200_000 {
 			t.Errorf("%d lines of 1 and %d of 2 for %d decisions", ones, twos, 2*len(hosts))
+		}
+	})
+}
+
+func TestLargeAnswersFold(t *testing.T) {
+	const rounds, addrs = 5, 1024
+	hosts, d := manyHosts(1500), denied("")
+	d.Resolved = nil
+	for addr := netip.MustParseAddr("fd00:1111:2222:3333:4444:5555:6666:7777"); len(d.Resolved) < addrs; addr = addr.Next() {
+		d.Resolved = append(d.Resolved, addr)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		path := tempPath(t)
+		l := mustOpen(t, Config{Path: path})
+		for range rounds {
+			for i, host := range hosts {
+				d.Host = host
+				l.Record(d, time.Now())
+				if i%100 == 0 {
+					time.Sleep(2 * linger)
+				}
+			}
+		}
+		mustClose(t, l)
+		text := string(read(t, path))
+		whole := strings.Count(text, d.Resolved[addrs-1].String()+`"],"count":1}`)
+		folded := strings.Count(text, `"count":4}`)
+		if lines := strings.Count(text, "\n"); whole != len(hosts) || folded != len(hosts) || lines != 2*len(hosts) {
+			t.Errorf("%d lines: %d with every address, and %d folded", lines, whole, folded)
 		}
 	})
 }
@@ -233,11 +264,11 @@ func FuzzLine(f *testing.F) {
 	f.Add(strings.Repeat("x", 300), uint16(0))
 	f.Fuzz(func(t *testing.T, text string, port uint16) {
 		d := &verdict.Decision{
-			Reason: verdict.Reason(text), Host: text, Qtype: text, Agent: text, Profile: text, Port: port,
+			Reason: verdict.Reason(text), Host: text, Qtype: text, Protocol: verdict.Protocol(text), Agent: text, Profile: text, Port: port,
 			Client: netip.MustParseAddr("fe80::1").WithZone(text),
 			Rule:   verdict.Rule{Directive: verdict.RuleDeny, Pattern: text, Origin: verdict.Origin{File: text, Line: 7}},
 		}
-		out := new(formatter).decision(nil, pack(make([]byte, 0, maxPacked(d)), 0, d, 1, time.Now()))
+		out := fields(nil).decision(d, 1).spell([]byte(`{"count":1`))
 		var got line
 		if err := json.Unmarshal(append(out, '}'), &got); err != nil {
 			t.Fatalf("%s: %v", out, err)

@@ -10,10 +10,10 @@ import (
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// asker stands for a client and a host. Its top bits choose the shard.
-type asker uint64
+// pair stands for a client and a host. Its top bits choose the shard.
+type pair uint64
 
-// kind stands for the decisions that may share a line. It has its asker's top bits.
+// kind stands for the decisions that may share a line. It has its pair's top bits.
 //
 // Both are hashes under secret seeds, so no client can aim at a collision. With
 // a full table, one new kind in 10^13 is taken for another by chance.
@@ -24,19 +24,23 @@ var (
 	saltA, saltB = rand.Uint64(), rand.Uint64()
 )
 
-func askerOf(client netip.Addr, host string) asker {
-	return asker(mix(hashAddr(client), maphash.String(seed, host)))
+func pairOf(client netip.Addr, host string) pair {
+	return pair(mix(hashAddr(client), maphash.String(seed, host)))
 }
 
-// kindOf goes by client, agent, profile, host, port, verdict and reason. So that
-// folding hides no evidence, a line without addresses never stands for a decision
-// with some, and all but "allow" also go by their rule and their set of addresses.
-func kindOf(a asker, d *verdict.Decision) kind {
+// kindOf goes by client, agent, profile, host, port, protocol, verdict and reason. So
+// that folding hides no evidence, a line without addresses never stands for a decision
+// with some, and all but "allow" also go by their rule and their addresses.
+func kindOf(a pair, d *verdict.Decision) kind {
 	h := mix(uint64(a), uint64(d.Port)<<16|uint64(d.Outcome)<<8|uint64(min(len(d.Resolved), 1)))
 	if d.Agent != "" || d.Profile != "" {
 		h = mixText(mixText(h, d.Agent), d.Profile)
 	}
+	if d.Protocol != "" {
+		h = mixText(h, string(d.Protocol))
+	}
 	if d.Outcome != verdict.Allow {
+		h = mix(h, hashAddr(d.Address))
 		set := uint64(d.Rule.Line)
 		for _, addr := range d.Resolved {
 			set += hashAddr(addr)

@@ -21,7 +21,7 @@ type line struct {
 	Verdict, Reason, Host, Event string
 	Rule                         string   `json:"matched_rule"`
 	Resolved                     []string `json:"resolved_ips"`
-	Count, Seq                   uint64
+	Count, Seq, Sent, Received   uint64
 	Chain                        string
 }
 
@@ -50,7 +50,12 @@ func tempPath(t testing.TB) string { return filepath.Join(t.TempDir(), "audit.lo
 
 func mustOpen(t testing.TB, c Config) *Log {
 	t.Helper()
-	l, err := Open(c)
+	return mustJoin(t, new(Outputs), c)
+}
+
+func mustJoin(t testing.TB, o *Outputs, c Config) *Log {
+	t.Helper()
+	l, err := o.Open(c)
 	if err != nil {
 		t.Fatal(err)
 	}

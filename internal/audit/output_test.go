@@ -51,7 +51,7 @@ func TestReloadSharesFoldsAndChain(t *testing.T) {
 		say(old, "a")
 		old.Defer(denied("b.svc"), []verdict.Host{"b"}, time.Now())
 		must(t, os.Symlink(path, link))
-		next := mustOpen(t, Config{Path: link, Key: testKey, DenialsOnly: true})
+		next := mustJoin(t, old.outputs, Config{Path: link, Key: testKey, DenialsOnly: true})
 		say(old, "a")
 		mustClose(t, old)
 		say(next, "b")
@@ -65,14 +65,14 @@ func TestANewKeyCountsOnceTheReloadSucceeds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path, newKey := tempPath(t), bytes.ToUpper(testKey)
 		old := mustOpen(t, Config{Path: path, Key: testKey})
-		failed := mustOpen(t, Config{Path: path, Key: newKey})
+		failed := mustJoin(t, old.outputs, Config{Path: path, Key: newKey})
 		say(old, "a")
 		mustClose(t, failed)
-		next := mustOpen(t, Config{Path: path, Key: newKey})
+		next := mustJoin(t, old.outputs, Config{Path: path, Key: newKey})
 		say(old, "b")
 		mustClose(t, old)
 		say(next, "c")
-		keyless := mustOpen(t, Config{Path: path})
+		keyless := mustJoin(t, old.outputs, Config{Path: path})
 		mustClose(t, next)
 		say(keyless, "d")
 		mustClose(t, keyless)
@@ -123,13 +123,13 @@ func stalledLog(t *testing.T) (l *Log, path string) {
 
 func TestAStallEndsInOneGapLine(t *testing.T) {
 	l, path := stalledLog(t)
-	before, d := Dropped(), denied("")
+	d := denied("")
 	d.Agent = strings.Repeat("x", 1000)
 	hosts := manyHosts(30_000)
 	for _, d.Host = range hosts {
 		l.Record(d, time.Now())
 	}
-	lost := Dropped() - before
+	lost := l.outputs.Dropped()
 	pipe, err := os.Open(path)
 	must(t, err)
 	defer pipe.Close()
@@ -149,17 +149,16 @@ func TestAStallEndsInOneGapLine(t *testing.T) {
 
 func TestCloseGivesUpOnAStall(t *testing.T) {
 	l, _ := stalledLog(t)
-	before := Dropped()
 	for _, host := range manyHosts(20_000) {
 		l.Record(allowed(host), time.Now())
 	}
-	if err := l.Close(); err == nil || Dropped() == before {
-		t.Errorf("Close returned %v, and %d were dropped", err, Dropped()-before)
+	if err := l.Close(); err == nil || l.outputs.Dropped() == 0 {
+		t.Errorf("Close returned %v, and %d were dropped", err, l.outputs.Dropped())
 	}
 }
 
 func TestOpenNamesTheFix(t *testing.T) {
-	_, err := Open(Config{Path: filepath.Join(t.TempDir(), "missing", "audit.log")})
+	_, err := new(Outputs).Open(Config{Path: filepath.Join(t.TempDir(), "missing", "audit.log")})
 	if err == nil || !strings.Contains(err.Error(), "missing/audit.log") || !strings.Contains(err.Error(), "stdout") {
 		t.Errorf("got %v", err)
 	}

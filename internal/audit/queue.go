@@ -2,17 +2,16 @@ package audit
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 const (
 	chunkSize = 16 << 10
-	// maxHeld bounds all the records of a destination, folded or ready.
-	maxHeld = 24 << 20
-	// Past maxHeldToFold repeats go unfolded, which leaves room for some 40,000 ready lines.
-	maxHeldToFold = 20 << 20
+	// maxQueued bounds all the records of a destination, folded or ready.
+	maxQueued = 24 << 20
+	// Past maxQueuedToFold repeats go unfolded, which leaves room for some 40,000 ready lines.
+	maxQueuedToFold = 20 << 20
 	// A writer with more than behindChunks to write is offered the processor.
 	behindChunks = 64
 )
@@ -22,7 +21,7 @@ type chunk struct{ records []byte }
 
 var spareChunks = sync.Pool{New: func() any { return &chunk{make([]byte, 0, chunkSize)} }}
 
-// loss is the decisions that found the queue full.
+// loss is the decisions and traffic lines that found the queue full.
 type loss struct {
 	count uint64
 	since time.Time
@@ -30,13 +29,14 @@ type loss struct {
 
 // queue holds records until they are written, within a bound.
 type queue struct {
-	wake chan struct{} // tells the writer that there is work
+	wake    chan struct{} // tells the writer that there is work
+	dropped *atomic.Uint64
 
 	mu        sync.Mutex
 	ready     []*chunk
 	folded    [foldTicks + 1][]*chunk // first repeats, by the tick at which they are due
 	collected uint32                  // the last tick whose first repeats were taken
-	held      int                     // bytes, from when a chunk is made until it is released
+	size      int                     // bytes, from when a chunk is made until it is released
 	unwritten uint64                  // decisions that were made ready and are not written yet
 	lost      loss
 }
@@ -55,7 +55,7 @@ func (q *queue) room(list *[]*chunk, size, limit int) *chunk {
 			return c
 		}
 	}
-	if q.held+max(size, chunkSize) > limit {
+	if q.size+max(size, chunkSize) > limit {
 		return nil
 	}
 	var c *chunk
@@ -64,26 +64,27 @@ func (q *queue) room(list *[]*chunk, size, limit int) *chunk {
 	} else {
 		c = spareChunks.Get().(*chunk)
 	}
-	q.held += cap(c.records)
+	q.size += cap(c.records)
 	*list = append(*list, c)
 	return c
 }
 
-// push makes a line ready, or counts it as lost. It reports whether the writer is falling behind.
-func (q *queue) push(d *verdict.Decision, n uint64, now time.Time) (queued, behind bool) {
-	size := maxPacked(d)
+// push makes ready a line that stands for n decisions, or counts it as lost.
+// It reports whether the writer is falling behind.
+func (q *queue) push(f fields, n uint64, now time.Time) (queued, behind bool) {
+	size := headerLen + len(f)
 	q.mu.Lock()
 	before := len(q.ready)
-	c := q.room(&q.ready, size, maxHeld)
+	c := q.room(&q.ready, size, maxQueued)
 	if c != nil {
-		c.records = pack(c.records, 0, d, n, now)
+		c.records = appendRecord(c.records, n, now, f)
 		q.unwritten += n
 	} else {
 		if q.lost.count == 0 {
 			q.lost.since = now
 		}
-		q.lost.count += n
-		dropped.Add(n)
+		q.lost.count += max(n, 1)
+		q.dropped.Add(max(n, 1))
 	}
 	after := len(q.ready)
 	q.mu.Unlock()
@@ -93,16 +94,16 @@ func (q *queue) push(d *verdict.Decision, n uint64, now time.Time) (queued, behi
 	return c != nil, after > before && after > behindChunks
 }
 
-// hold keeps the first repeat of a kind until the tick due, if there is room and time.
-func (q *queue) hold(k kind, due uint32, d *verdict.Decision, now time.Time) bool {
+// fold keeps the first repeat of a kind until the tick due, if there is room and time.
+func (q *queue) fold(k kind, due uint32, f fields, now time.Time) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if due <= q.collected {
 		return false
 	}
-	c := q.room(&q.folded[due%uint32(len(q.folded))], maxPacked(d), maxHeldToFold)
+	c := q.room(&q.folded[due%uint32(len(q.folded))], headerLen+len(f), maxQueuedToFold)
 	if c != nil {
-		c.records = pack(c.records, k, d, 0, now)
+		c.records = appendRecord(c.records, uint64(k), now, f)
 	}
 	return c != nil
 }
@@ -144,7 +145,7 @@ func (q *queue) takeLoss() (lost loss) {
 // release frees a chunk whose records have been formatted.
 func (q *queue) release(c *chunk) {
 	q.mu.Lock()
-	q.held -= cap(c.records)
+	q.size -= cap(c.records)
 	q.mu.Unlock()
 	if cap(c.records) == chunkSize {
 		c.records = c.records[:0]

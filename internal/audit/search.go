@@ -2,7 +2,6 @@ package audit
 
 import (
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,11 +14,12 @@ const maxDeferred = 8192
 
 // deferral is a search_suffix denial that waits to see whether a bare name follows.
 type deferral struct {
-	decision verdict.Decision
-	at       time.Time
-	due      uint32
-	waiting  *atomic.Int32 // the sink's count of deferrals
-	settled  atomic.Bool
+	kind    kind
+	fields  fields
+	at      time.Time
+	due     uint32
+	waiting *atomic.Int32 // the sink's count of deferrals
+	settled atomic.Bool
 }
 
 // settle reports whether this call is the one that ends the wait.
@@ -31,10 +31,10 @@ func (p *deferral) settle() bool {
 	return first
 }
 
-// searches matches a shard's askers with the denials that they excuse.
+// searches matches a shard's pairs with the denials that they excuse.
 type searches struct {
-	waiting map[asker][]*deferral
-	// recent holds the latest askers, each with the tick in place of the bits that
+	waiting map[pair][]*deferral
+	// recent holds the latest pairs, each with the tick in place of the bits that
 	// index it. One that is overwritten early costs a needless line, no more.
 	recent [1 << recentBits]uint64
 }
@@ -44,14 +44,14 @@ const (
 	tickMask   = 1<<24 - 1 // 48 days of ticks
 )
 
-func (s *searches) asked(a asker, tick uint32) {
+func (s *searches) asked(a pair, tick uint32) {
 	s.recent[a%(1<<recentBits)] = uint64(a)&^tickMask | uint64(tick&tickMask)
 	if len(s.waiting) > 0 {
 		s.excuse(a)
 	}
 }
 
-func (s *searches) excuse(a asker) {
+func (s *searches) excuse(a pair) {
 	if list, ok := s.waiting[a]; ok {
 		for _, p := range list {
 			p.settle()
@@ -60,7 +60,7 @@ func (s *searches) excuse(a asker) {
 	}
 }
 
-func (s *searches) justAsked(a asker, tick uint32) bool {
+func (s *searches) justAsked(a pair, tick uint32) bool {
 	last := s.recent[a%(1<<recentBits)]
 	return (last^uint64(a))&^tickMask == 0 && (tick-uint32(last))&tickMask < searchTicks
 }
@@ -69,9 +69,12 @@ func (s *searches) justAsked(a asker, tick uint32) bool {
 // bare names within 5 s before or after it. It reports false only after Close.
 func (l *Log) Defer(d *verdict.Decision, bare []verdict.Host, now time.Time) bool {
 	s := l.sink
+	if s == nil {
+		return !l.closed.Load()
+	}
 	var p *deferral
 	for _, host := range bare {
-		a := askerOf(d.Client, string(host))
+		a := pairOf(d.Client, string(host))
 		sh := &s.shards[a>>shardShift]
 		sh.mu.Lock()
 		tick, closed := s.tick.Load(), l.closed.Load()
@@ -81,7 +84,7 @@ func (l *Log) Defer(d *verdict.Decision, bare []verdict.Host, now time.Time) boo
 		}
 		if !done && p != nil {
 			if sh.searches.waiting == nil {
-				sh.searches.waiting = map[asker][]*deferral{}
+				sh.searches.waiting = map[pair][]*deferral{}
 			}
 			sh.searches.waiting[a] = append(sh.searches.waiting[a], p)
 		}
@@ -105,15 +108,10 @@ func (s *sink) newDeferral(d *verdict.Decision, tick uint32, now time.Time) *def
 		s.deferred.Add(-1)
 		return nil
 	}
-	c := strings.Clone
-	return &deferral{at: now, due: tick + searchTicks, waiting: &s.deferred, decision: verdict.Decision{
-		Outcome: d.Outcome, Reason: verdict.Reason(c(string(d.Reason))), Host: c(d.Host), Qtype: c(d.Qtype), Port: d.Port,
-		Client: d.Client.WithZone(""), Agent: c(d.Agent), Profile: c(d.Profile),
-		Rule: verdict.Rule{
-			Directive: verdict.Directive(c(string(d.Rule.Directive))), Pattern: c(d.Rule.Pattern),
-			Origin: verdict.Origin{File: c(d.Rule.File), Line: d.Rule.Line},
-		},
-	}}
+	return &deferral{
+		kind: kindOf(pairOf(d.Client, d.Host), d), fields: fields(nil).decision(d, maxFoldedResolved),
+		at: now, due: tick + searchTicks, waiting: &s.deferred,
+	}
 }
 
 // endSearches counts the denials that nothing has excused by the tick upTo.
@@ -129,7 +127,8 @@ func (s *sink) endSearches(upTo uint32) {
 				}
 				return p.settled.Load()
 			})
-			if sh.searches.waiting[a] = list; len(list) == 0 {
+			sh.searches.waiting[a] = list
+			if len(list) == 0 {
 				delete(sh.searches.waiting, a)
 			}
 		}
@@ -140,10 +139,9 @@ func (s *sink) endSearches(upTo uint32) {
 	}
 	slices.SortStableFunc(due, func(a, b *deferral) int { return a.at.Compare(b.at) })
 	for _, p := range due {
-		k := kindOf(askerOf(p.decision.Client, p.decision.Host), &p.decision)
-		sh := &s.shards[k>>shardShift]
+		sh := &s.shards[p.kind>>shardShift]
 		sh.mu.Lock()
-		s.count(&sh.table, k, s.tick.Load(), &p.decision, 1, p.at)
+		s.count(sh, p.kind, s.tick.Load(), 1, p.at, func(int) fields { return p.fields })
 		sh.mu.Unlock()
 	}
 }

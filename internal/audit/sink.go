@@ -7,8 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 // Windows are counted in ticks, which no change of the wall clock can move.
@@ -30,29 +28,31 @@ type sink struct {
 	written   chan struct{} // closed when the writer has ended
 	abandoned chan struct{} // closed when Close waits no longer
 
-	logs     []*Log // guarded by open's mutex
+	logs     []*Log // guarded by the mutex of Outputs
 	key      atomic.Pointer[[]byte]
 	tick     atomic.Uint32
 	shards   [1 << shardBits]shard
 	deferred atomic.Int32
+	flows    flows
 	queue    queue
 }
 
-// shard is the state of the askers that share their top bits. Its mutex is taken before the queue's.
+// shard is the state of the pairs that share their top bits. Its mutex is taken before the queue's.
 type shard struct {
 	mu       sync.Mutex
 	table    table
 	searches searches
+	scratch  fields
 }
 
-func newSink(out *output, key []byte) *sink {
+func newSink(out *output, key []byte, dropped *atomic.Uint64) *sink {
 	s := &sink{
 		out:       out,
 		closing:   make(chan struct{}),
 		flushed:   make(chan struct{}),
 		written:   make(chan struct{}),
 		abandoned: make(chan struct{}),
-		queue:     queue{wake: make(chan struct{}, 1)},
+		queue:     queue{wake: make(chan struct{}, 1), dropped: dropped},
 	}
 	s.key.Store(&key)
 	go s.keepTime()
@@ -62,7 +62,8 @@ func newSink(out *output, key []byte) *sink {
 
 // setLogs takes a new list of logs, and the oldest key among them.
 func (s *sink) setLogs(logs []*Log) {
-	if s.logs = logs; len(logs) == 0 {
+	s.logs = logs
+	if len(logs) == 0 {
 		return
 	}
 	var key []byte
@@ -75,17 +76,23 @@ func (s *sink) setLogs(logs []*Log) {
 	s.queue.signal()
 }
 
-// count folds n decisions into an earlier one or gives them a line, and reports
-// whether the writer is falling behind. The caller holds the mutex of t's shard.
-func (s *sink) count(t *table, k kind, tick uint32, d *verdict.Decision, n uint64, now time.Time) (behind bool) {
-	first := t.find(k, tick)
-	if first != nil && n <= uint64(math.MaxUint32-first.repeats) && (first.repeats > 0 || s.queue.hold(k, first.due, d, now)) {
-		first.repeats += uint32(n)
-		return false
+// maxFoldedResolved bounds the addresses of a folded line, so that large answers
+// cannot use up the room for folding. The first line of the kind lists them all.
+const maxFoldedResolved = 32
+
+// count folds n decisions into an earlier one or gives them a line, and reports whether
+// the writer is falling behind. Most repeats never call format. The caller holds sh's mutex.
+func (s *sink) count(sh *shard, k kind, tick uint32, n uint64, now time.Time, format func(maxResolved int) fields) (behind bool) {
+	first := sh.table.find(k, tick)
+	if first != nil && n <= uint64(math.MaxUint32-first.repeats) {
+		if first.repeats > 0 || s.queue.fold(k, first.due, format(maxFoldedResolved), now) {
+			first.repeats += uint32(n)
+			return false
+		}
 	}
-	queued, behind := s.queue.push(d, n, now)
+	queued, behind := s.queue.push(format(math.MaxInt), n, now)
 	if queued && first == nil {
-		t.add(slot{kind: k, due: tick + foldTicks}, tick)
+		sh.table.add(slot{kind: k, due: tick + foldTicks}, tick)
 	}
 	return behind
 }
@@ -106,9 +113,13 @@ func (s *sink) keepTime() {
 			tick := s.tick.Add(1)
 			s.endSearches(tick)
 			s.endFolds(tick)
+			if tick%trafficTicks == 0 {
+				s.flows.flush(&s.queue)
+			}
 			sh := &s.shards[tick%uint32(len(s.shards))]
 			sh.mu.Lock()
 			sh.table.shrink(tick)
+			sh.scratch = nil
 			sh.mu.Unlock()
 		case <-s.closing:
 			// This takes every shard's mutex, so it also waits out the calls that found their log open.
@@ -116,6 +127,7 @@ func (s *sink) keepTime() {
 			for range foldTicks {
 				s.endFolds(s.tick.Add(1))
 			}
+			s.flows.flush(&s.queue)
 			return
 		}
 	}
@@ -146,7 +158,7 @@ func (s *sink) close() error {
 	case <-time.After(closeWait):
 		close(s.abandoned)
 		lost := s.queue.wrote(0)
-		dropped.Add(lost)
+		s.queue.dropped.Add(lost)
 		return fmt.Errorf("audit: %s is stalled or full; up to %d decisions were not written", s.out, lost)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"log"
+	"strconv"
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/audit/chain"
@@ -27,7 +28,8 @@ var versionField = fmt.Sprintf(`,"version":%d`, chain.Version)
 // writer is the goroutine that formats, seals and writes a sink's records.
 type writer struct {
 	*sink
-	format formatter
+	millis int64
+	stamp  []byte // how a line of that millisecond starts
 	buf    []byte // whole lines
 	counts uint64 // the decisions in buf
 	gaveUp bool
@@ -65,7 +67,8 @@ func (w *writer) run() {
 		if last {
 			w.useKey(nil)
 		}
-		if w.flush(); !last {
+		w.flush()
+		if !last {
 			time.Sleep(linger)
 		}
 	}
@@ -94,7 +97,8 @@ func (w *writer) useKey(key []byte) {
 	if w.chain != nil {
 		w.addEvent(chain.Closed, "")
 	}
-	if w.chainKey, w.chain = key, nil; key == nil {
+	w.chainKey, w.chain = key, nil
+	if key == nil {
 		return
 	}
 	w.chain = chain.New(key)
@@ -109,7 +113,10 @@ func (w *writer) useKey(key []byte) {
 func (w *writer) addChunk(c *chunk) {
 	for r := record(c.records); len(r) > 0; r = r.next() {
 		start := len(w.buf)
-		w.buf = w.format.decision(w.buf, r)
+		w.buf = r.fields().spell(w.begin(r.millis()))
+		if r.count() > 0 {
+			w.buf = strconv.AppendUint(append(w.buf, `,"count":`...), r.count(), 10)
+		}
 		w.endLine(start)
 		w.counts += r.count()
 	}
@@ -121,8 +128,17 @@ func (w *writer) addChunk(c *chunk) {
 
 func (w *writer) addEvent(event chain.Event, fields string) {
 	start := len(w.buf)
-	w.buf = fmt.Appendf(w.format.begin(w.buf, time.Now().UnixMilli()), `,"event":%q%s`, event, fields)
+	w.buf = fmt.Appendf(w.begin(time.Now().UnixMilli()), `,"event":%q%s`, event, fields)
 	w.endLine(start)
+}
+
+// begin returns the buffer with the opening brace and the time of a new line.
+func (w *writer) begin(millis int64) []byte {
+	if millis != w.millis || w.stamp == nil {
+		w.millis, w.stamp = millis, append(w.stamp[:0], `{"time":"`...)
+		w.stamp = append(time.UnixMilli(millis).UTC().AppendFormat(w.stamp, TimeLayout), '"')
+	}
+	return append(w.buf, w.stamp...)
 }
 
 func (w *writer) endLine(start int) {
@@ -143,8 +159,9 @@ func (w *writer) flush() {
 			w.queue.wrote(w.counts)
 			break
 		}
-		if lines = lines[n:]; !failed {
-			log.Printf("[ERROR] plugin/guard: audit lines are held back until they can be written: %v", err)
+		lines = lines[n:]
+		if !failed {
+			log.Printf("[ERROR] Audit lines are held back until they can be written: %v", err)
 		}
 		select {
 		case <-time.After(retryWait):

@@ -21,7 +21,8 @@ import (
 // writeLog has the real writer make a chained log in which every host differs,
 // as does every other domain. One decision in five is a denial.
 func writeLog(b *testing.B, path string, lines int) {
-	l, err := audit.Open(audit.Config{Path: path, Key: []byte(key)})
+	var outputs audit.Outputs
+	l, err := outputs.Open(audit.Config{Path: path, Key: []byte(key)})
 	if err != nil {
 		b.Fatal(err)
 	}
@@ -46,8 +47,8 @@ func writeLog(b *testing.B, path string, lines int) {
 			awaitWriter(b, path, start.Add(time.Duration(i)*time.Millisecond))
 		}
 	}
-	if err := l.Close(); err != nil || audit.Dropped() > 0 {
-		b.Fatal(err, audit.Dropped())
+	if err := l.Close(); err != nil || outputs.Dropped() > 0 {
+		b.Fatal(err, outputs.Dropped())
 	}
 }
 

@@ -28,13 +28,14 @@ type Event string
 
 // The events.
 const (
-	Started Event = "start"  // the first line of a chain
-	Resumed Event = "resume" // a new process goes on with the chain
-	Closed  Event = "close"  // all decisions so far are written
-	Gap     Event = "gap"    // decisions were dropped
+	Started Event = "start"   // the first line of a chain
+	Resumed Event = "resume"  // a new process goes on with the chain
+	Closed  Event = "close"   // all decisions so far are written
+	Gap     Event = "gap"     // decisions were dropped
+	Traffic Event = "traffic" // the bytes of a client's connections to one host and port
 )
 
-// AfterUnsealed is the field by which a start line owns that the lines before it were written with no key.
+// AfterUnsealed is the field by which a start line states that the lines before it were written with no key.
 const AfterUnsealed = `,"after_unsealed":true`
 
 // Tag is 64 bits in hexadecimal: the name of a chain, or half of a MAC.

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,9 +15,29 @@ import (
 // MaxLineLen is above any line that is written: two full DNS replies of addresses make 170 kB.
 const MaxLineLen = 1 << 20
 
-// output is a destination: standard output, or a file that may be rotated at any time.
+// destination is a standard stream, or a file that may be rotated at any time.
+type destination struct {
+	path   string   // absolute
+	stream *os.File // if there is no path
+}
+
+func (d destination) stat() (fs.FileInfo, error) {
+	if d.path == "" {
+		return d.stream.Stat()
+	}
+	return os.Stat(d.path)
+}
+
+func (d destination) String() string {
+	if d.path == "" {
+		return d.stream.Name()
+	}
+	return d.path
+}
+
+// output is a destination that is open.
 type output struct {
-	path  string // absolute; "" for standard output
+	destination
 	alone bool   // no other process had the file open for its audit lines
 	tail  []byte // how the file ended when it was opened
 
@@ -28,12 +47,13 @@ type output struct {
 	stranded bool // the path could not be opened after a rotation
 }
 
-func openOutput(path string) (*output, error) {
-	o := &output{path: path}
+func openOutput(to destination) (*output, error) {
+	o, path := &output{destination: to}, to.path
 	if path == "" {
-		// Go ends a program that writes to a standard output whose reader is gone.
-		signal.Ignore(syscall.SIGPIPE)
-		o.use(os.Stdout)
+		// Go ends a program that writes to a standard stream whose reader is gone.
+		// Ignoring the signal would prevent that too, but child processes inherit it.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		o.use(to.stream)
 		return o, nil
 	}
 	file, err := openFile(path)
@@ -81,19 +101,14 @@ func (o *output) use(file *os.File) {
 	}
 }
 
-// is reports whether path leads to this destination, by whatever name.
-func (o *output) is(path string) bool {
-	if path == o.path {
+// is reports whether to leads to this output, by whatever name.
+func (o *output) is(to destination) bool {
+	if to == o.destination {
 		return true
 	}
-	info, err := os.Stdout.Stat()
-	if path != "" {
-		info, err = os.Stat(path)
-	}
+	info, err := to.stat()
 	return err == nil && os.SameFile(info, *o.id.Load())
 }
-
-func (o *output) String() string { return cmp.Or(o.path, "standard output") }
 
 // write writes whole lines, and returns the length of those that arrived whole.
 func (o *output) write(lines []byte) (int, error) {
@@ -123,7 +138,7 @@ func (o *output) followRotation() {
 	file, err := openFile(o.path)
 	if err != nil {
 		if !o.stranded {
-			log.Printf("[ERROR] plugin/guard: audit lines go on in the rotated file: %v", err)
+			log.Printf("[ERROR] Audit lines go on in the rotated file: %v", err)
 		}
 		o.stranded = true
 		return
