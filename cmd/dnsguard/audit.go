@@ -17,10 +17,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/dnsguard/dnsguard/internal/audit"
-	"github.com/dnsguard/dnsguard/internal/audit/report"
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
-	"github.com/dnsguard/dnsguard/internal/audit/suggest"
-	"github.com/dnsguard/dnsguard/internal/audit/verify"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
+	"github.com/dnsguard/dnsguard/internal/auditlog/report"
+	"github.com/dnsguard/dnsguard/internal/auditlog/suggest"
+	"github.com/dnsguard/dnsguard/internal/auditlog/verify"
 )
 
 const auditUsage = `Usage:
@@ -39,7 +39,7 @@ Exit status: 0 done, or intact; 1 altered; 2 bad usage, or unreadable input.
 const auditMemory = 170 << 20
 
 // An auditCommand declares its flags, and returns what runs once they are set.
-type auditCommand func(*flag.FlagSet) func(in scan.Input, out io.Writer) error
+type auditCommand func(*flag.FlagSet) func(in auditlog.Input, out io.Writer) error
 
 var auditCommands = map[string]auditCommand{"report": auditReport, "suggest": auditSuggest, "verify": auditVerify}
 
@@ -60,7 +60,7 @@ func runAudit(args []string) int {
 	}
 
 	debug.SetMemoryLimit(auditMemory)
-	in := scan.Input{Paths: paths, Stdin: os.Stdin, Warnings: os.Stderr}
+	in := auditlog.Input{Paths: paths, Stdin: os.Stdin, Warnings: os.Stderr}
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		in.Terminal = os.Stderr
 	}
@@ -95,13 +95,13 @@ func sinceFlag(flags *flag.FlagSet, since *time.Time) {
 	})
 }
 
-func auditReport(flags *flag.FlagSet) func(scan.Input, io.Writer) error {
+func auditReport(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 	var opts report.Options
 	sinceFlag(flags, &opts.Since)
 	conf := flags.String("conf", "", "also name the rules of this Corefile that never fired")
 	top := flags.Uint("top", 20, "rows in a table of the text, or 0 for all")
 	asJSON := flags.Bool("json", false, "print one JSON object, with all rows")
-	return func(in scan.Input, out io.Writer) error {
+	return func(in auditlog.Input, out io.Writer) error {
 		if *conf != "" {
 			inspection, err := inspect(*conf, false)
 			if err != nil {
@@ -121,11 +121,11 @@ func auditReport(flags *flag.FlagSet) func(scan.Input, io.Writer) error {
 	}
 }
 
-func auditSuggest(flags *flag.FlagSet) func(scan.Input, io.Writer) error {
+func auditSuggest(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 	var opts suggest.Options
 	sinceFlag(flags, &opts.Since)
 	flags.StringVar(&opts.Profile, "profile", "", "suggest only for the profile of this `NAME`")
-	return func(in scan.Input, out io.Writer) error {
+	return func(in auditlog.Input, out io.Writer) error {
 		hosts, err := suggest.Read(in, opts)
 		if err != nil {
 			return err
@@ -134,13 +134,13 @@ func auditSuggest(flags *flag.FlagSet) func(scan.Input, io.Writer) error {
 	}
 }
 
-func auditVerify(flags *flag.FlagSet) func(scan.Input, io.Writer) error {
+func auditVerify(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 	var paths []string
 	flags.Func("key", "the `FILE` that audit_key names; repeat it if the key was changed", func(path string) error {
 		paths = append(paths, path)
 		return nil
 	})
-	return func(in scan.Input, out io.Writer) error {
+	return func(in auditlog.Input, out io.Writer) error {
 		if len(paths) == 0 {
 			return errors.New("verify needs -key FILE, the file that audit_key names")
 		}

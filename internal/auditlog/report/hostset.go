@@ -71,32 +71,22 @@ func (f *firstSeen) get(hash uint64) (second uint32, ok bool) {
 	return s.second, s.tag != 0
 }
 
-// touch reads the slot at which a search for hash starts.
-func (f *firstSeen) touch(hash uint64) uint64 {
-	p, tag := f.locate(hash)
-	if p.used == 0 {
-		return 0
-	}
-	return uint64(p.slots[p.home(tag)].tag)
-}
-
-// novelty is a Bloom filter of 16 MB that touches one word for each hash. It takes
+// bloomFilter is a Bloom filter of 16 MB that touches one word for each hash. It takes
 // under one new hash in fifty for an old one, and starts afresh before it would take more.
-type novelty struct {
+type bloomFilter struct {
 	words [1 << 21]uint64
 	added int
 }
 
-func (n *novelty) word(hash uint64) *uint64 { return &n.words[hash>>43] }
-
-func (n *novelty) isNew(hash uint64) bool {
-	word := n.word(hash)
+func (n *bloomFilter) isNew(hash uint64) bool {
+	word := &n.words[hash>>43]
 	bits := uint64(1)<<(hash&63) | 1<<(hash>>6&63) | 1<<(hash>>12&63) | 1<<(hash>>18&63)
 	if *word&bits == bits {
 		return false
 	}
 	*word |= bits
-	if n.added++; n.added == 6*len(n.words) {
+	n.added++
+	if n.added == 6*len(n.words) {
 		clear(n.words[:])
 		n.added = 0
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -29,7 +29,7 @@ type Options struct {
 
 // Host is a name that resolved although no rule names it.
 type Host struct {
-	Profile scan.Text
+	Profile auditlog.Text
 	Name    verdict.Host
 	Count   uint64
 	Refused verdict.Reason // if set, it gets no rule
@@ -39,7 +39,7 @@ type Host struct {
 }
 
 type place struct {
-	profile scan.Text
+	profile auditlog.Text
 	name    verdict.Host
 }
 
@@ -57,7 +57,7 @@ type collector struct {
 var refusals = []verdict.Reason{verdict.PrivateIPRange, verdict.DeniedIPRange, verdict.DomainDenied}
 
 // Read returns the unlisted hosts of a log, by profile and then by domain.
-func Read(in scan.Input, opts Options) ([]Host, error) {
+func Read(in auditlog.Input, opts Options) ([]Host, error) {
 	c := &collector{opts, maphash.MakeSeed(), map[place]*Host{}, map[uint64]int64{}, map[uint64]uint8{}, map[uint64][]uint16{}}
 	if err := in.Entries(c.see); err != nil {
 		return nil, err
@@ -97,11 +97,11 @@ func compareByDomain(a, b string) int {
 	}
 }
 
-func (c *collector) see(e *scan.Entry) error {
-	if e.Form == scan.Event {
+func (c *collector) see(e *auditlog.Entry) error {
+	if e.Form == auditlog.Event {
 		return nil
 	}
-	at := place{scan.Text(e.Profile), verdict.Host(e.Host)}
+	at := place{auditlog.Text(e.Profile), verdict.Host(e.Host)}
 	switch refusal := slices.Index(refusals, e.Reason); {
 	case refusal >= 0:
 		c.refused[maphash.String(c.seed, e.Host)] = uint8(refusal)
@@ -127,14 +127,14 @@ func (c *collector) see(e *scan.Entry) error {
 	}
 }
 
-func (c *collector) seeUnlisted(at place, e *scan.Entry) {
+func (c *collector) seeUnlisted(at place, e *auditlog.Entry) {
 	h := c.unlisted[at]
 	if h == nil {
 		// A wildcard, a port or an address in a log is a stranger's text, never a rule.
 		if _, err := policy.ParsePattern(e.Host); err != nil || !verdict.IsHost(e.Host) {
 			return
 		}
-		h = &Host{Profile: scan.Keep(e.Profile), Name: verdict.Host(strings.Clone(e.Host))}
+		h = &Host{Profile: auditlog.Keep(e.Profile), Name: verdict.Host(strings.Clone(e.Host))}
 		c.unlisted[place{h.Profile, h.Name}] = h
 	}
 	h.Count += e.Count

@@ -5,8 +5,6 @@ import (
 	"io"
 	"text/tabwriter"
 
-	"golang.org/x/net/publicsuffix"
-
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -66,7 +64,5 @@ func printProfile(w io.Writer, hosts []Host) {
 
 // hasOneOwner reports whether strangers cannot get a name right below parent, as they can below github.io.
 func hasOneOwner(parent verdict.Host) bool {
-	_, err := policy.ParsePattern("*." + string(parent))
-	suffix, _ := publicsuffix.PublicSuffix("any." + string(parent))
-	return err == nil && len(suffix) < len(parent)
+	return policy.Owner(parent) != "" && !policy.Pattern{Reach: policy.OneLabel, Host: parent}.OpenToAnyone()
 }

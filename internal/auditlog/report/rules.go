@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -14,8 +14,8 @@ type Rules map[string][]verdict.Rule
 
 // Unused is a rule that no line names.
 type Unused struct {
-	Profile scan.Text `json:"profile,omitempty"` // set if the rule binds just one
-	Rule    scan.Text `json:"rule"`
+	Profile auditlog.Text `json:"profile,omitempty"` // set if the rule binds just one
+	Rule    auditlog.Text `json:"rule"`
 }
 
 // ruleKey leaves out where a rule stands, which changes with every edit above it.
@@ -55,7 +55,7 @@ func newRuleSet(rules Rules) ruleSet {
 	return s
 }
 
-func (s ruleSet) see(e *scan.Entry) {
+func (s ruleSet) see(e *auditlog.Entry) {
 	if len(s) == 0 {
 		return
 	}
@@ -87,11 +87,12 @@ func (s ruleSet) unused() []Unused {
 	})
 	unused := make([]Unused, len(idle))
 	for i, r := range idle {
-		if unused[i].Rule = scan.Text(r.String()); r.Pattern == "" {
-			unused[i].Rule = scan.Text("deny_file " + r.File)
+		unused[i].Rule = auditlog.Text(r.String())
+		if r.Pattern == "" {
+			unused[i].Rule = auditlog.Text("deny_file " + r.File)
 		}
 		if len(r.profiles) == 1 {
-			unused[i].Profile = scan.Text(r.profiles[0])
+			unused[i].Profile = auditlog.Text(r.profiles[0])
 		}
 	}
 	return unused

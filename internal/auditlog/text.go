@@ -1,4 +1,4 @@
-package scan
+package auditlog
 
 import (
 	"strconv"
@@ -10,8 +10,16 @@ import (
 // Text is a string from a log, which anyone may have chosen. It prints as printable ASCII.
 type Text string
 
-// Keep copies a string of an Entry.
-func Keep(s string) Text { return Text(strings.Clone(s)) }
+// MaxTextLen is above the length of any host name or pod name.
+const MaxTextLen = 320
+
+// Keep copies a string of an Entry, and cuts it to MaxTextLen.
+func Keep(s string) Text {
+	if len(s) > MaxTextLen {
+		return Text(s[:MaxTextLen-3] + "...")
+	}
+	return Text(strings.Clone(s))
+}
 
 // String returns the text as it is if that is harmless, or else in quotes with escapes.
 func (t Text) String() string {

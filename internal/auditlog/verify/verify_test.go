@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dnsguard/dnsguard/internal/audit/chain"
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 )
 
 var key = []byte("0123456789abcdef0123456789abcdef")
@@ -44,7 +44,7 @@ func resume(t *testing.T, line, story string) []string {
 }
 
 func check(t rapid.TB, keys [][]byte, lines []string) *Result {
-	r, err := Log(scan.Input{Stdin: strings.NewReader(strings.Join(lines, "\n")), Warnings: io.Discard}, keys)
+	r, err := Log(auditlog.Input{Stdin: strings.NewReader(strings.Join(lines, "\n")), Warnings: io.Discard}, keys)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -143,7 +143,7 @@ func TestRotatedFiles(t *testing.T) {
 		"removed@1": {a[6:], a[:3]},
 		"moved@1":   {slices.Concat(a[2:3], a[6:]), slices.Concat(a[:2], a[3:6])},
 	} {
-		in := scan.Input{Warnings: io.Discard}
+		in := auditlog.Input{Warnings: io.Discard}
 		for _, lines := range files {
 			in.Paths = append(in.Paths, filepath.Join(t.TempDir(), "log"))
 			if err := os.WriteFile(in.Paths[len(in.Paths)-1], []byte(strings.Join(lines, "\n")), 0o600); err != nil {
@@ -187,7 +187,7 @@ func FuzzLog(f *testing.F) {
 			return
 		}
 		r := check(t, [][]byte{key}, []string{lines[0], a, b, lines[2]})
-		if r.Print(io.Discard, scan.Input{}); r.Intact() && !strings.Contains(a+b, lines[1]) {
+		if r.Print(io.Discard, auditlog.Input{}); r.Intact() && !strings.Contains(a+b, lines[1]) {
 			t.Error("intact without its second line")
 		}
 	})

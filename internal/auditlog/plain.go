@@ -1,4 +1,4 @@
-package scan
+package auditlog
 
 import (
 	"math"
@@ -7,15 +7,17 @@ import (
 )
 
 // readPlain reads a line as the server and the client library write nearly all
-// of theirs: known keys, no white space and no escapes. It is some ten times as
-// fast as encoding/json, to which it leaves every other line by reporting false.
+// of theirs: known keys, no white space and no escapes. It reports false for any
+// other line, which encoding/json then reads. With the fastest JSON library that we
+// tried in its place, "audit report" takes over twice as long: see docs/performance.md.
 func (f *Fields) readPlain(s string) bool {
 	if !strings.HasPrefix(s, `{"`) || strings.IndexByte(s, '\\') >= 0 {
 		return false
 	}
 	for s = s[1:]; ; s = s[1:] {
 		var key string
-		if key, s = cutString(s); len(s) < 2 || s[0] != ':' {
+		key, s = cutString(s)
+		if len(s) < 2 || s[0] != ':' {
 			return false
 		}
 		var n uint64
@@ -83,7 +85,8 @@ func cutStrings(values []string, s string) (_ []string, rest string) {
 	for before := byte('['); s != "" && s[0] == before; before = ',' {
 		var value string
 		value, s = cutString(s[1:])
-		if values = append(values, value); s != "" && s[0] == ']' {
+		values = append(values, value)
+		if s != "" && s[0] == ']' {
 			return values, s[1:]
 		}
 	}

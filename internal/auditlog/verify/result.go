@@ -6,7 +6,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/dnsguard/dnsguard/internal/audit/chain"
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 
 	"github.com/dustin/go-humanize/english"
 )
@@ -53,7 +53,7 @@ const (
 
 // Finding is one thing to tell about a line.
 type Finding struct {
-	At     scan.Place
+	At     auditlog.Place
 	Kind   Kind
 	Detail string
 }
@@ -62,7 +62,7 @@ type Finding struct {
 const shown = 20
 
 // Print writes the result for people. The first line is the verdict, with the first fault.
-func (r *Result) Print(w io.Writer, in scan.Input) {
+func (r *Result) Print(w io.Writer, in auditlog.Input) {
 	switch {
 	case r.Intact():
 		fmt.Fprintf(w, "intact: %s in %s\n", english.Plural(int(r.Sealed), "line", ""), english.Plural(len(r.Chains), "chain", ""))
@@ -99,7 +99,7 @@ func (r *Result) Print(w io.Writer, in scan.Input) {
 	}
 }
 
-func printFindings(w io.Writer, in scan.Input, findings []Finding, untold uint64) {
+func printFindings(w io.Writer, in auditlog.Input, findings []Finding, untold uint64) {
 	n := min(len(findings), shown)
 	for _, f := range findings[:n] {
 		fmt.Fprintf(w, "%s: %s: %s\n", in.Name(f.At), f.Kind, f.Detail)

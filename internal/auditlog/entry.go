@@ -1,4 +1,4 @@
-package scan
+package auditlog
 
 import (
 	"cmp"
@@ -53,7 +53,7 @@ type Entry struct {
 	Outcome verdict.Outcome
 }
 
-// Who names the asker as well as the line allows.
+// Who names the agent as well as the line allows.
 func (e *Entry) Who() string {
 	if e.Agent != "" {
 		return e.Agent
@@ -87,24 +87,24 @@ type Parser struct {
 
 // Parse reads an object. The result lasts until the next call, or until object changes.
 func (p *Parser) Parse(object []byte) *Entry {
-	p.parse(object, &p.entry)
-	return &p.entry
-}
-
-func (p *Parser) parse(object []byte, e *Entry) {
+	e := &p.entry
 	line := unsafe.String(unsafe.SliceData(object), len(object))
-	if e.Fields = (Fields{Count: 1, Resolved: e.Resolved[:0]}); !e.readPlain(line) {
-		if e.Fields = (Fields{Count: 1}); json.Unmarshal(object, &e.Fields) != nil {
+	e.Fields = Fields{Count: 1, Resolved: e.Resolved[:0]}
+	if !e.readPlain(line) {
+		e.Fields = Fields{Count: 1}
+		if json.Unmarshal(object, &e.Fields) != nil {
 			e.Fields, e.Form = Fields{}, Other
 			if startsLikeOurs(line) && !json.Valid(object) {
 				e.Form = Torn
 			}
-			return
+			return e
 		}
 	}
-	if e.Form = p.form(object, e); e.Form != Event {
+	e.Form = p.form(object, e)
+	if e.Form != Event {
 		e.Version = 0 // Another program's may mean anything.
 	}
+	return e
 }
 
 // startsLikeOurs reports whether line goes as far as the key after the time, and that is one of ours.
@@ -119,7 +119,8 @@ func (p *Parser) form(object []byte, e *Entry) Form {
 		return Other
 	}
 	if e.Stamp != string(p.stamp) {
-		if p.stamp = append(p.stamp[:0], e.Stamp...); p.time.UnmarshalText(p.stamp) != nil {
+		p.stamp = append(p.stamp[:0], e.Stamp...)
+		if p.time.UnmarshalText(p.stamp) != nil {
 			p.stamp = p.stamp[:0]
 			return Other
 		}

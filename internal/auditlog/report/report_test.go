@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 )
 
 func line(minute int, agent, host, fields string) string {
@@ -26,7 +26,7 @@ const (
 
 func read(t *testing.T, opts Options, lines ...string) *Report {
 	t.Helper()
-	r, err := Read(scan.Input{Stdin: strings.NewReader(strings.Join(lines, "")), Warnings: io.Discard}, opts)
+	r, err := Read(auditlog.Input{Stdin: strings.NewReader(strings.Join(lines, "")), Warnings: io.Discard}, opts)
 	if err != nil {
 		t.Fatal(err)
 	}

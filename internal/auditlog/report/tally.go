@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 )
 
 const (
@@ -75,7 +75,7 @@ func (t *tally) exact() bool { return t.odds == 0 }
 func (t *tally) rows() []Row {
 	rows := make([]Row, 0, len(t.index))
 	for key, i := range t.index {
-		rows = append(rows, Row{scan.Text(key), t.counts[i]})
+		rows = append(rows, Row{auditlog.Text(key), t.counts[i]})
 	}
 	slices.SortFunc(rows, func(a, b Row) int {
 		if a.Count != b.Count {

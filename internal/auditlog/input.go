@@ -1,5 +1,5 @@
-// Package scan finds the audit lines in a stream of logs, and reads their fields.
-package scan
+// Package auditlog finds the audit lines in a stream of logs, and reads their fields.
+package auditlog
 
 import (
 	"bufio"
@@ -116,50 +116,22 @@ func (in Input) readFile(file int, path string, meter *progress, visit Visitor) 
 
 // Entries visits every decision and event. The entry and its strings last until visit returns.
 func (in Input) Entries(visit func(*Entry) error) error {
-	return in.Batches(func(batch []Entry) error {
-		for i := range batch {
-			if err := visit(&batch[i]); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// BatchLen is the most entries in a batch.
-const BatchLen = 32
-
-// Batches is like Entries, for a reader that gains from looking ahead.
-func (in Input) Batches(visit func([]Entry) error) error {
 	var (
 		p            Parser
-		batch        [BatchLen]Entry
-		n            int
-		text         []byte // what the entries point into
 		damaged      int
 		firstDamaged Place
 	)
 	err := in.Objects(func(object []byte, at Place) (audited bool, err error) {
-		e, start := &batch[n], len(text)
-		text = append(text, object...)
-		p.parse(text[start:], e)
-		if e.Version > chain.Version {
+		switch e := p.Parse(object); {
+		case e.Version > chain.Version:
 			return false, ErrVersion
+		case e.Form != Other && e.Form != Torn:
+			return true, visit(e)
+		case e.Form == Torn || bytes.Contains(object, []byte(`","verdict":"`)):
+			firstDamaged = cmp.Or(firstDamaged, at)
+			damaged++
 		}
-		if e.Form == Other || e.Form == Torn {
-			if e.Form == Torn || bytes.Contains(object, []byte(`","verdict":"`)) {
-				if damaged++; damaged == 1 {
-					firstDamaged = at
-				}
-			}
-			text = text[:start]
-			return false, nil
-		}
-		if n++; n == len(batch) || len(text) > audit.MaxLineLen {
-			err = visit(batch[:n])
-			n, text = 0, text[:0]
-		}
-		return true, err
+		return false, nil
 	})
 	if err != nil {
 		return err
@@ -167,7 +139,7 @@ func (in Input) Batches(visit func([]Entry) error) error {
 	if damaged > 0 {
 		fmt.Fprintf(in.Warnings, "%s: skipped a torn or damaged audit line (%d in all)\n", in.Name(firstDamaged), damaged)
 	}
-	return visit(batch[:n])
+	return nil
 }
 
 // ErrVersion is the error for lines of a later release.

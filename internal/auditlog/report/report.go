@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/audit/chain"
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -42,33 +42,33 @@ type Verdicts struct {
 
 // Row is a number of decisions.
 type Row struct {
-	Name  scan.Text `json:"name"`
-	Count uint64    `json:"count"`
+	Name  auditlog.Text `json:"name"`
+	Count uint64        `json:"count"`
 }
 
 // Rebind is a host that was public and then resolved inward.
 type Rebind struct {
-	Host     scan.Text `json:"host"`
-	PublicAt time.Time `json:"public_at"` // first, to the second
-	InwardAt time.Time `json:"inward_at"` // last; Agent and Rule are of that line
-	Agent    scan.Text `json:"agent"`
-	Rule     scan.Text `json:"matched_rule"`
-	Count    uint64    `json:"count"`
+	Host     auditlog.Text `json:"host"`
+	PublicAt time.Time     `json:"public_at"` // first, to the second
+	InwardAt time.Time     `json:"inward_at"` // last; Agent and Rule are of that line
+	Agent    auditlog.Text `json:"agent"`
+	Rule     auditlog.Text `json:"matched_rule"`
+	Count    uint64        `json:"count"`
 }
 
 // Attempt is an agent's questions that led to a metadata service.
 type Attempt struct {
-	Agent  scan.Text `json:"agent"`
-	Host   scan.Text `json:"host"`
-	Target scan.Text `json:"target"`
-	Count  uint64    `json:"count"`
+	Agent  auditlog.Text `json:"agent"`
+	Host   auditlog.Text `json:"host"`
+	Target auditlog.Text `json:"target"`
+	Count  uint64        `json:"count"`
 }
 
 // Spread is an agent's many distinct names under one domain.
 type Spread struct {
-	Agent  scan.Text `json:"agent"`
-	Domain scan.Text `json:"domain"`
-	Names  uint64    `json:"names"`
+	Agent  auditlog.Text `json:"agent"`
+	Domain auditlog.Text `json:"domain"`
+	Names  uint64        `json:"names"`
 }
 
 // Options narrow or widen a report.
@@ -87,34 +87,29 @@ type builder struct {
 }
 
 // Read makes the report of a log.
-func Read(in scan.Input, opts Options) (*Report, error) {
+func Read(in auditlog.Input, opts Options) (*Report, error) {
 	b := &builder{since: opts.Since, rules: newRuleSet(opts.Rules)}
-	b.alerts.turned.byHost, b.alerts.inward.byHost = map[scan.Text]*Rebind{}, map[scan.Text]*Rebind{}
-	if err := in.Batches(b.seeAll); err != nil {
+	b.alerts.init()
+	if err := in.Entries(b.see); err != nil {
 		return nil, err
 	}
 	return b.finish(), nil
 }
 
-func (b *builder) seeAll(batch []scan.Entry) error {
-	for i, h := range b.alerts.prepare(batch) {
-		b.see(&batch[i], h)
-	}
-	return nil
-}
-
-func (b *builder) see(e *scan.Entry, h hashes) {
+func (b *builder) see(e *auditlog.Entry) error {
 	inWindow := !e.Time.Before(b.since)
-	if e.Form == scan.Event {
+	if e.Form == auditlog.Event {
 		if e.Event == chain.Gap && inWindow {
 			b.Dropped += e.Count
 		}
-		return
+		return nil
 	}
-	if b.alerts.see(e, h, inWindow); !inWindow {
-		return
+	b.alerts.see(e, inWindow)
+	if !inWindow {
+		return nil
 	}
-	if b.Lines++; b.Lines == 1 || e.Time.Before(b.From) {
+	b.Lines++
+	if b.Lines == 1 || e.Time.Before(b.From) {
 		b.From = e.Time.UTC()
 	}
 	if e.Time.After(b.To) {
@@ -122,7 +117,7 @@ func (b *builder) see(e *scan.Entry, h hashes) {
 	}
 	b.Decisions += e.Count
 	b.outcomes[e.Outcome] += e.Count
-	if e.Form == scan.ClientDecision {
+	if e.Form == auditlog.ClientDecision {
 		b.ClientLibrary += e.Count
 	}
 	if e.Outcome != verdict.Allow {
@@ -136,6 +131,7 @@ func (b *builder) see(e *scan.Entry, h hashes) {
 		b.matched.add(e.Rule, e.Count)
 		b.rules.see(e)
 	}
+	return nil
 }
 
 func (b *builder) finish() *Report {

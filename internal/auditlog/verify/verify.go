@@ -13,7 +13,7 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/audit"
 	"github.com/dnsguard/dnsguard/internal/audit/chain"
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 )
 
 // The limits on what is remembered. An intact log has one run for each chain in each file.
@@ -25,7 +25,7 @@ const (
 // end is the first or last line of a run.
 type end struct {
 	chain.Link
-	at    scan.Place
+	at    auditlog.Place
 	time  [len(audit.TimeLayout)]byte
 	event chain.Event // only Closed and Resumed matter
 }
@@ -44,7 +44,7 @@ const (
 )
 
 type suspect struct {
-	at      scan.Place
+	at      auditlog.Place
 	flaw    flaw
 	excused bool // what follows shows that it may have been cut short by accident
 }
@@ -52,7 +52,7 @@ type suspect struct {
 type reader struct {
 	Result
 	keys   []*chain.Key
-	parser scan.Parser
+	parser auditlog.Parser
 	chains map[chain.Tag]*Chain
 	latest *Chain
 	runs   int
@@ -65,7 +65,7 @@ type reader struct {
 }
 
 // Log checks the lines of in, each of whose chains must be under one of the keys.
-func Log(in scan.Input, keys [][]byte) (*Result, error) {
+func Log(in auditlog.Input, keys [][]byte) (*Result, error) {
 	r := &reader{chains: map[chain.Tag]*Chain{}}
 	for _, key := range keys {
 		r.keys = append(r.keys, chain.NewKey(key))
@@ -78,14 +78,14 @@ func Log(in scan.Input, keys [][]byte) (*Result, error) {
 	return &r.Result, nil
 }
 
-func (r *reader) visit(line []byte, at scan.Place) (audited bool, err error) {
+func (r *reader) visit(line []byte, at auditlog.Place) (audited bool, err error) {
 	link, sealed := chain.Parse(line)
 	if sealed {
 		if key := r.keyOf(line, link); key != nil {
 			return true, r.add(line, link, key, at)
 		}
 		// After a crash, another process may append its line straight to a torn one.
-		if cut := bytes.LastIndex(line, []byte(scan.Opening)); cut > 0 {
+		if cut := bytes.LastIndex(line, []byte(auditlog.Opening)); cut > 0 {
 			r.suspect(line[:cut], at, cutShort)
 			return r.visit(line[cut:], at)
 		}
@@ -93,17 +93,17 @@ func (r *reader) visit(line []byte, at scan.Place) (audited bool, err error) {
 		return true, nil
 	}
 	switch e := r.parser.Parse(line); e.Form {
-	case scan.Other:
+	case auditlog.Other:
 		// A forger could spoil a field just enough for this parser, and still fool a person or jq.
 		if !bytes.Contains(line, []byte(`"verdict"`)) || !bytes.Contains(line, []byte(`"host"`)) || !json.Valid(line) {
 			return false, nil
 		}
 		r.suspect(line, at, noSeal)
-	case scan.Torn:
+	case auditlog.Torn:
 		r.suspect(line, at, cutShort)
-	case scan.ClientDecision:
+	case auditlog.ClientDecision:
 		r.Uncovered++
-	case scan.Decision, scan.Event:
+	case auditlog.Decision, auditlog.Event:
 		r.suspect(line, at, noSeal)
 	}
 	return true, nil
@@ -126,9 +126,10 @@ func (r *reader) keyOf(line []byte, link chain.Link) *chain.Key {
 	return nil
 }
 
-func (r *reader) suspect(line []byte, at scan.Place, f flaw) {
+func (r *reader) suspect(line []byte, at auditlog.Place, f flaw) {
 	if len(r.suspects) == maxSuspects {
-		if r.Untold++; f == noSeal {
+		r.Untold++
+		if f == noSeal {
 			r.freshUntold++
 		}
 		return
@@ -152,10 +153,10 @@ func (r *reader) excuseFresh() {
 }
 
 // add takes a line with a good seal, whose chain is r.latest if it is known.
-func (r *reader) add(line []byte, link chain.Link, key *chain.Key, at scan.Place) error {
+func (r *reader) add(line []byte, link chain.Link, key *chain.Key, at auditlog.Place) error {
 	r.Sealed++
 	this := end{Link: link, at: at}
-	afterTime := line[len(scan.Opening):]
+	afterTime := line[len(auditlog.Opening):]
 	afterTime = afterTime[copy(this.time[:], afterTime):]
 	if bytes.HasPrefix(afterTime, []byte(`","event":`)) {
 		var err error
@@ -178,17 +179,18 @@ func (r *reader) add(line []byte, link chain.Link, key *chain.Key, at scan.Place
 		*last = this
 		return nil
 	}
-	if r.runs++; r.runs > maxRuns {
+	r.runs++
+	if r.runs > maxRuns {
 		return fmt.Errorf("the chains are in over %d pieces; verify fewer files at once, each in the order it was written", maxRuns)
 	}
 	c.runs = append(c.runs, run{this, this})
 	return nil
 }
 
-func (r *reader) event(line []byte, at scan.Place) (chain.Event, error) {
+func (r *reader) event(line []byte, at auditlog.Place) (chain.Event, error) {
 	e := r.parser.Parse(line)
 	if e.Version > chain.Version {
-		return "", scan.ErrVersion
+		return "", auditlog.ErrVersion
 	}
 	switch e.Event {
 	case chain.Gap:
@@ -223,7 +225,7 @@ func (r *reader) noteBreak(before, after *end) {
 	}
 }
 
-func (r *reader) note(at scan.Place, kind Kind, detail string) {
+func (r *reader) note(at auditlog.Place, kind Kind, detail string) {
 	if len(r.Notes) < maxSuspects {
 		r.Notes = append(r.Notes, Finding{at, kind, detail})
 	}

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
@@ -28,7 +28,7 @@ const (
 func denial(reason string) string { return `"verdict":"deny","reason":"` + reason + `"` }
 
 func suggest(t rapid.TB, opts Options, lines ...string) string {
-	hosts, err := Read(scan.Input{Stdin: strings.NewReader(strings.Join(lines, "")), Warnings: io.Discard}, opts)
+	hosts, err := Read(auditlog.Input{Stdin: strings.NewReader(strings.Join(lines, "")), Warnings: io.Discard}, opts)
 	var out strings.Builder
 	if err != nil || Print(&out, hosts) != nil {
 		t.Fatal(err)
@@ -95,7 +95,7 @@ func TestTooManyHostsGiveNoRules(t *testing.T) {
 	for i := range maxUnlisted + 1 {
 		fmt.Fprintf(&log, `{"time":"2027-01-02T09:00:00.000Z","host":"h%d.example",%s}`+"\n", i, bare)
 	}
-	if hosts, err := Read(scan.Input{Stdin: strings.NewReader(log.String())}, Options{}); hosts != nil || err == nil || !strings.Contains(err.Error(), "-since") {
+	if hosts, err := Read(auditlog.Input{Stdin: strings.NewReader(log.String())}, Options{}); hosts != nil || err == nil || !strings.Contains(err.Error(), "-since") {
 		t.Errorf("got %d hosts, %v", len(hosts), err)
 	}
 }

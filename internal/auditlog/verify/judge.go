@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/dnsguard/dnsguard/internal/audit/chain"
-	"github.com/dnsguard/dnsguard/internal/audit/scan"
+	"github.com/dnsguard/dnsguard/internal/auditlog"
 )
 
 // hole is sequence numbers that no good line has.
@@ -46,7 +46,7 @@ func (r *reader) judge() {
 	}
 }
 
-func (r *reader) fault(at scan.Place, kind Kind, format string, args ...any) {
+func (r *reader) fault(at auditlog.Place, kind Kind, format string, args ...any) {
 	r.Faults = append(r.Faults, Finding{at, kind, fmt.Sprintf(format, args...)})
 }
 

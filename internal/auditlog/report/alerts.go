@@ -1,0 +1,158 @@
+package report
+
+import (
+	"cmp"
+	"hash/maphash"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+	"unsafe"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/dnsguard/dnsguard/internal/auditlog"
+	"github.com/dnsguard/dnsguard/internal/policy"
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+const (
+	// manyNames is above what browsing or a build asks under one domain, and
+	// far below what it takes to carry a file out in names.
+	manyNames = 100
+	// maxRebinds bounds each of the two sets of hosts that resolved inward.
+	maxRebinds = 10_000
+)
+
+// metadataNames are the clouds' names for their metadata service.
+var metadataNames = []string{"metadata.google.internal", "metadata.goog", "instance-data", "instance-data.ec2.internal", "metadata.tencentyun.com"}
+
+// alerts gathers what needs a look. Lines may come in any order.
+type alerts struct {
+	public firstSeen
+	// Hosts that resolved inward. Those known by then to have been public are
+	// kept apart, so that a flood of the others cannot crowd them out.
+	turned, inward *simplelru.LRU[uint64, *Rebind] // by the hash of the host
+	forgot         bool                            // one of them was full
+	metadata       tally                           // by agent, host and address
+	named          bloomFilter
+	domains        tally // distinct names, by agent and domain
+
+	key []byte
+}
+
+func (a *alerts) init() {
+	evicted := func(uint64, *Rebind) { a.forgot = true }
+	a.turned, _ = simplelru.NewLRU(maxRebinds, evicted) // Only a size below 1 is an error.
+	a.inward, _ = simplelru.NewLRU(maxRebinds, evicted)
+}
+
+// join makes one key of several texts. It lasts until the next call.
+func (a *alerts) join(parts ...string) string {
+	a.key = a.key[:0]
+	for _, part := range parts {
+		a.key = append(append(a.key, part...), separator...)
+	}
+	return unsafe.String(&a.key[0], len(a.key))
+}
+
+// separator is a byte that no guard writes.
+const separator = "\xff"
+
+func split(key auditlog.Text) (parts []auditlog.Text) {
+	for part := range strings.SplitSeq(string(key), separator) {
+		parts = append(parts, auditlog.Text(part))
+	}
+	return parts
+}
+
+// see takes a line. One from before the window only tells that a host was public.
+func (a *alerts) see(e *auditlog.Entry, inWindow bool) {
+	host := maphash.String(seed, e.Host)
+	passed := e.Outcome == verdict.Allow || e.Outcome == verdict.WouldDeny
+	if passed && len(e.Resolved) > 0 && !strings.HasPrefix(e.Rule, string(verdict.RuleAllowPrivate)) {
+		a.public.add(host, uint32(e.Time.Unix()))
+	}
+	if !inWindow {
+		return
+	}
+	if e.Inward() {
+		a.seeInward(e, host)
+	}
+	if !passed {
+		if target := metadataTarget(e); target != "" {
+			a.metadata.add(a.join(e.Who(), e.Host, target), e.Count)
+		}
+	}
+	if domain := string(policy.Owner(verdict.Host(e.Host))); domain != "" && domain != e.Host && a.named.isNew(host+31*maphash.String(seed, e.Who())) {
+		a.domains.add(a.join(e.Who(), domain), 1)
+	}
+}
+
+func (a *alerts) seeInward(e *auditlog.Entry, hash uint64) {
+	set := a.inward
+	if _, wasPublic := a.public.get(hash); wasPublic && !set.Contains(hash) {
+		set = a.turned
+	}
+	r, ok := set.Get(hash)
+	if !ok {
+		r = &Rebind{Host: auditlog.Keep(e.Host)}
+		set.Add(hash, r)
+	}
+	r.Count += e.Count
+	// The server's line says more than the client library's about the same refusal.
+	if !e.Time.Before(r.InwardAt) && (e.Rule != "" || r.Rule == "") {
+		r.InwardAt, r.Agent, r.Rule = e.Time.UTC(), auditlog.Keep(e.Who()), auditlog.Keep(e.Rule)
+	}
+}
+
+// metadataTarget returns the metadata address or name that a refused question led to, if any.
+func metadataTarget(e *auditlog.Entry) string {
+	if isMetadata(e.Host) || slices.Contains(metadataNames, e.Host) {
+		return e.Host
+	}
+	if i := slices.IndexFunc(e.Resolved, isMetadata); i >= 0 {
+		return e.Resolved[i]
+	}
+	return ""
+}
+
+func isMetadata(s string) bool {
+	if !looksLikeAddr(s) {
+		return false
+	}
+	addr, err := netip.ParseAddr(s)
+	return err == nil && policy.IsMetadata(addr)
+}
+
+// looksLikeAddr spares names the cost of an error from netip.
+func looksLikeAddr(s string) bool {
+	return s != "" && ('0' <= s[len(s)-1] && s[len(s)-1] <= '9' || strings.IndexByte(s, ':') >= 0)
+}
+
+func (a *alerts) fill(r *Report) {
+	for _, set := range []*simplelru.LRU[uint64, *Rebind]{a.turned, a.inward} {
+		for _, hash := range set.Keys() {
+			rebind, _ := set.Peek(hash)
+			second, ok := a.public.get(hash)
+			rebind.PublicAt = time.Unix(int64(second), 0).UTC()
+			if ok && !rebind.PublicAt.After(rebind.InwardAt) {
+				r.Rebinds = append(r.Rebinds, *rebind)
+			}
+		}
+	}
+	slices.SortFunc(r.Rebinds, func(a, b Rebind) int { return cmp.Or(b.InwardAt.Compare(a.InwardAt), cmp.Compare(a.Host, b.Host)) })
+	for _, row := range a.metadata.rows() {
+		parts := split(row.Name)
+		r.Metadata = append(r.Metadata, Attempt{parts[0], parts[1], parts[2], row.Count})
+	}
+	for _, row := range a.domains.rows() {
+		if row.Count >= manyNames {
+			parts := split(row.Name)
+			r.ManyNames = append(r.ManyNames, Spread{parts[0], parts[1], row.Count})
+		}
+	}
+	if a.public.full || a.forgot {
+		r.Notes = append(r.Notes, "There are too many hosts to follow each from public to inward; use -since, or fewer files.")
+	}
+}
