@@ -26,10 +26,7 @@ func withAndWithoutFastPath(t *testing.T, plugins string, test func(t *testing.T
 	}
 	for name, ahead := range map[string]string{"fast": "", "acl": "acl\n"} {
 		t.Run(name, func(t *testing.T) {
-			g := rig.StartGuard(t, rig.NewUpstream(t, pathRecords), ahead+plugins+"\nguard")
-			// The listener opens just after the start; a reload ends only once it has.
-			g.Reload(t, g.Block(ahead+plugins+"\nguard"))
-			test(t, g)
+			test(t, rig.StartGuard(t, rig.NewUpstream(t, pathRecords), ahead+plugins+"\nguard"))
 		})
 	}
 }
@@ -68,7 +65,7 @@ func wantHangUp(t *testing.T, conn *dns.Conn, why string) {
 	}
 }
 
-func TestPipelinedQueriesAreAnsweredInOrder(t *testing.T) {
+func TestPipelinedQueriesAreAllAnswered(t *testing.T) {
 	withAndWithoutFastPath(t, "", func(t *testing.T, g *rig.Guard) {
 		random, conn := rand.New(rand.NewPCG(1, 2)), dialFrom(t, "127.0.0.1", g)
 		kinds := []struct {
@@ -95,10 +92,12 @@ func TestPipelinedQueriesAreAnsweredInOrder(t *testing.T) {
 			}
 			_ = conn.Conn.(*net.TCPConn).CloseWrite()
 		}()
-		for id, answers := range want {
-			if reply, err := conn.ReadMsg(); err != nil || int(reply.Id) != id || len(reply.Answer) != answers {
-				t.Fatalf("reply %d: %v, %v", id, reply, err)
+		for i := range want {
+			reply, err := conn.ReadMsg()
+			if err != nil || len(reply.Answer) != want[reply.Id] {
+				t.Fatalf("reply %d: %v, %v", i, reply, err)
 			}
+			want[reply.Id] = -1 // A second reply to this query would fail.
 		}
 		wantHangUp(t, conn, "after the last query")
 	})
@@ -137,7 +136,6 @@ func TestOneClientCannotUseUpTheOpenFiles(t *testing.T) {
 	g := &rig.Guard{Addr: rig.FreeAddr(t), Dir: t.TempDir(), Upstream: upstream.Addr}
 	corefile := g.Block("timeouts {\nread 10m\n}\nguard {\ntimeout 1m\n}")
 	g.Start(t, corefile, "sh", "-c", `ulimit -n 256 && exec "$@"`, "sh")
-	g.Reload(t, corefile)
 
 	for range 300 {
 		dialFrom(t, "127.0.0.2", g)
@@ -235,9 +233,8 @@ func TestConnectionOutlivesReloadsAndMeetsEachPolicy(t *testing.T) {
 			}
 		}
 		g.Reload(t, g.Block(patient))
-		wantHangUp(t, conn, "without a guard")
-		if askOn(t, dialFrom(t, "127.0.0.1", g)) == nil {
-			t.Error("CoreDNS's own listener did not take over")
+		if askOn(t, conn) == nil {
+			t.Error("the connection ended with the guard")
 		}
 	})
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
-	"github.com/dnsguard/dnsguard/plugin/guard"
 )
 
 // advice is one closing row of explain: a Corefile line under "to allow", or a "note".
@@ -20,7 +19,7 @@ func note(text string) advice    { return advice{"note", text} }
 var fakeAddresses = netip.MustParsePrefix("198.18.0.0/15")
 
 // advise says what line would allow the target, or why none can.
-func advise(target verdict.Target, e *guard.Explanation) []advice {
+func advise(target verdict.Target, e *explanation) []advice {
 	v := &e.Verdict
 	switch {
 	case v.Reason == verdict.DomainDenied && v.Rule.File == "":
@@ -73,7 +72,7 @@ func adviseLiteral(target verdict.Target, profile *policy.Profile) []advice {
 	return []advice{toAllow("allow_literal " + line)}
 }
 
-func advisePrivate(target verdict.Target, e *guard.Explanation) []advice {
+func advisePrivate(target verdict.Target, e *explanation) []advice {
 	var private []string
 	for _, addr := range e.Verdict.Resolved {
 		var s policy.Screening

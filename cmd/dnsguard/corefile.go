@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	golog "log"
 	"os"
 	"regexp"
 
@@ -14,9 +13,6 @@ import (
 	"github.com/coredns/caddy/caddyfile"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-	"k8s.io/client-go/rest"
-
-	"github.com/dnsguard/dnsguard/plugin/guard"
 )
 
 const (
@@ -64,35 +60,12 @@ func readCorefile(path string) (caddy.Input, error) {
 
 // corefileLoader returns what reads the Corefile, at the start and at each
 // reload. Which one it is does not change, so a file that goes missing never opens a bare guard.
-func corefileLoader(path, barePort string) caddy.LoaderFunc {
+func corefileLoader(path, barePort string) func() (caddy.Input, error) {
 	if _, err := os.Lstat(caddy.DefaultConfigFile); path == "" && errors.Is(err, fs.ErrNotExist) {
 		bare := caddy.CaddyfileInput{Contents: fmt.Appendf(nil, bareCorefile, barePort), Filepath: "(built in)", ServerTypeName: serverType}
-		return func(string) (caddy.Input, error) { return bare, nil }
+		return func() (caddy.Input, error) { return bare, nil }
 	} else if path == "" {
 		path = caddy.DefaultConfigFile
 	}
-	return func(string) (caddy.Input, error) { return readCorefile(path) }
-}
-
-// kubernetesBlock finds the brace that opens the kubernetes plugin's options.
-var kubernetesBlock = regexp.MustCompile(`(?m)^[ \t]*kubernetes\s[^\n#{]*\{`)
-
-// inspect loads the Corefile at path for a subcommand. Outside a cluster the
-// kubernetes plugin does not even load; for a subcommand that never resolves,
-// it gets an endpoint that nothing dials.
-func inspect(path string, resolves bool) (*guard.Inspection, error) {
-	corefile, err := readCorefile(path)
-	if err != nil {
-		return nil, err
-	}
-	golog.SetFlags(0)
-	inspection, err := guard.Inspect(corefile)
-	if errors.Is(err, rest.ErrNotInCluster) && !resolves {
-		text := kubernetesBlock.ReplaceAll(corefile.Body(), []byte("$0 endpoint http://unused.invalid"))
-		inspection, err = guard.Inspect(caddy.CaddyfileInput{Contents: text, Filepath: path, ServerTypeName: serverType})
-	}
-	if errors.Is(err, rest.ErrNotInCluster) {
-		err = fmt.Errorf(`%s needs a cluster: run this in the guard's pod with kubectl exec, or give the kubernetes plugin a "kubeconfig PATH" line`, path)
-	}
-	return inspection, err
+	return func() (caddy.Input, error) { return readCorefile(path) }
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
-	"github.com/dnsguard/dnsguard/plugin/guard"
 )
 
 const explainUsage = `Usage: dnsguard explain -conf FILE [-profile NAME] HOST[:PORT]
@@ -66,7 +65,7 @@ func explain(args []string) int {
 	return code
 }
 
-func printExplanation(out io.Writer, target verdict.Target, e *guard.Explanation) {
+func printExplanation(out io.Writer, target verdict.Target, e *explanation) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	row := func(label, text string) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	// Each import registers its directive.
 	_ "github.com/coredns/coredns/plugin/acl"
@@ -25,7 +26,6 @@ import (
 	_ "github.com/coredns/coredns/plugin/multisocket"
 	_ "github.com/coredns/coredns/plugin/pprof"
 	_ "github.com/coredns/coredns/plugin/ready"
-	_ "github.com/coredns/coredns/plugin/reload"
 	_ "github.com/coredns/coredns/plugin/rewrite"
 	_ "github.com/coredns/coredns/plugin/root"
 	_ "github.com/coredns/coredns/plugin/template"
@@ -33,7 +33,7 @@ import (
 	_ "github.com/coredns/coredns/plugin/tls"
 	_ "github.com/coredns/coredns/plugin/view"
 
-	_ "github.com/dnsguard/dnsguard/plugin/guard"
+	"github.com/dnsguard/dnsguard/plugin/guard"
 )
 
 // The order is CoreDNS's, except that all which makes or keeps answers comes after the guard.
@@ -44,4 +44,5 @@ func init() {
 		"guard",
 		"local", "dns64", "cache", "tls", "template", "hosts", "kubernetes", "file", "forward", "view",
 	}
+	registerDirectives(map[string]caddy.SetupFunc{"guard": guard.Setup, "reload": setupReload})
 }

@@ -31,6 +31,7 @@ type Options struct {
 	Timeout        time.Duration
 	MaxHosts       int
 	Exchange       Exchange
+	Source         string // names what Exchange asks
 	Observe        func(resolution time.Duration)
 }
 
@@ -51,6 +52,9 @@ type Store struct {
 func NewStore(o Options) *Store {
 	return &Store{Options: o, table: newTable(o.MaxHosts), flying: quota.New(MaxInFlight), waiting: quota.New(MaxWaiting), flights: map[string]*flight{}}
 }
+
+// Reconfigure changes the options.
+func (s *Store) Reconfigure(o Options) { s.Options = o }
 
 // Sweep frees expired hosts, a few at a time, until ctx ends.
 func (s *Store) Sweep(ctx context.Context) {

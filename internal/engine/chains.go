@@ -21,7 +21,7 @@ type chains struct {
 }
 
 type link struct {
-	profile policy.ProfileID
+	profile string
 	target  string
 }
 
@@ -38,7 +38,7 @@ func (c *chains) find(l link) source {
 }
 
 // note records the CNAME targets of an allowed answer.
-func (c *chains) note(profile policy.ProfileID, edition uint64, held *cache.Entry) {
+func (c *chains) note(profile string, edition uint64, held *cache.Entry) {
 	for _, target := range held.Aliases() {
 		// Of several hosts that lead to one target, keep the one held longest.
 		l := link{profile, target}
@@ -67,10 +67,10 @@ func (c *chains) put(l link, s source) {
 // if the name is a CNAME target of a host that this profile was given and may
 // still have. Upstream hears nothing, and the fence opens no further.
 func (e *Engine) answerFromChain(q *Question, f *facts, profile *policy.Profile, v *Verdict) {
-	if v.Kind == ForVerdict || v.Reason == verdict.DomainDenied {
+	if v.Kind == ForVerdict || v.Kind == ForTarget || v.Reason == verdict.DomainDenied {
 		return
 	}
-	from := e.chains.find(link{q.Profile, v.Host})
+	from := e.chains.find(link{profile.Name, v.Host})
 	if from.host == "" {
 		return
 	}

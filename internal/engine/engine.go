@@ -7,36 +7,46 @@ import (
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/cache"
+	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/policy"
+	"github.com/dnsguard/dnsguard/internal/quota"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// Engine decides questions by the policy in force.
+// Settings is all that an engine decides by. It never changes: a reload or a list edit makes a new one.
+type Settings struct {
+	Config     *config.Config
+	Policy     *policy.Policy // Config's rules, with the content of their lists
+	Identifier Identifier     // nil if a client's address alone decides its profile
+	Fence      Fence          // nil for none
+}
+
+// Engine decides questions by the settings in force.
 type Engine struct {
 	Store *cache.Store
-	Fence Fence // nil for none; set before the first question
 
-	policy   atomic.Pointer[policy.Policy]
-	edition  atomic.Uint64 // counts changes of policy
-	granting sync.RWMutex  // keeps a grant under the old policy from landing after SetPolicy
-	chains   chains
+	settings     atomic.Pointer[Settings]
+	edition      atomic.Uint64 // counts changes of settings
+	granting     sync.RWMutex  // keeps a grant under the old settings from being made after Configure
+	chains       chains
+	unidentified *quota.Quota // questions that wait for their client to be known
 }
 
 // New returns an engine that resolves through store.
-func New(p *policy.Policy, store *cache.Store) *Engine {
-	e := &Engine{Store: store}
-	e.policy.Store(p)
+func New(s *Settings, store *cache.Store) *Engine {
+	e := &Engine{Store: store, unidentified: quota.New(maxUnidentified)}
+	e.settings.Store(s)
 	return e
 }
 
-// Policy returns the policy in force.
-func (e *Engine) Policy() *policy.Policy { return e.policy.Load() }
+// Settings returns the settings in force.
+func (e *Engine) Settings() *Settings { return e.settings.Load() }
 
-// SetPolicy puts a policy with the same profiles in force. Once it returns, the old one grants nothing more.
-func (e *Engine) SetPolicy(p *policy.Policy) {
+// Configure puts settings in force in one step. Once it returns, the old ones grant nothing more.
+func (e *Engine) Configure(s *Settings) {
 	e.granting.Lock()
 	defer e.granting.Unlock()
-	e.policy.Store(p)
+	e.settings.Store(s)
 	e.edition.Add(1)
 }
 
@@ -45,6 +55,7 @@ type need uint8
 
 const (
 	nothing need = iota
+	identity
 	resolution
 	relay
 	grant
@@ -52,7 +63,7 @@ const (
 
 // facts is what a decision rests on, beside the question.
 type facts struct {
-	policy  *policy.Policy
+	*Settings
 	now     time.Time
 	held    *cache.Entry  // fresh from upstream
 	relayed *cache.Answer // likewise, for another type
@@ -63,9 +74,15 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 	v.reset(q, e.Store.MinTTL)
 
 	// Who asks?
-	profile := f.policy.Profile(q.Profile)
+	who := f.Identify(q.Client)
+	profile := who.Profile
+	v.Agent, v.Rules = who.Agent, profile
 	if profile == nil {
-		return v.deny(verdict.ClientNotAllowed, verdict.Rule{})
+		v.deny(verdict.ClientNotAllowed, who.Why)
+		if who.Pending {
+			return identity
+		}
+		return nothing
 	}
 	v.Profile = profile.Name
 	if v.Kind == Blocked {
@@ -73,7 +90,7 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 	}
 
 	// May they ask this name?
-	if v.Kind == ForVerdict && !judgeTarget(profile, v) {
+	if (v.Kind == ForVerdict || v.Kind == ForTarget) && !judgeTarget(q, profile, v) {
 		return nothing
 	}
 	profile.JudgeName(verdict.Host(v.Host), v.Port, &v.ruling)
@@ -99,10 +116,10 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 	if e.serve(q.family(), f.now, v); v.Denied() {
 		return nothing
 	}
-	e.chains.note(q.Profile, e.edition.Load(), v.Entry)
+	e.chains.note(profile.Name, e.edition.Load(), v.Entry)
 
 	// Open the fence.
-	if e.Fence != nil && !e.Fence.Granted(verdict.Host(v.Host), v.clean, v.Ports, v.TTL, f.now) {
+	if f.Fence != nil && v.Kind != ForTarget && !f.Fence.Granted(verdict.Host(v.Host), v.clean, v.Ports, v.TTL, f.now) {
 		return grant
 	}
 	return nothing
@@ -112,7 +129,7 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 // allocates nothing for a held or denied host, and keeps no reference to q.Name
 // beyond v.
 func (e *Engine) TryDecide(q *Question, now time.Time, v *Verdict) bool {
-	switch e.decide(q, &facts{policy: e.Policy(), now: now}, v) {
+	switch e.decide(q, &facts{Settings: e.Settings(), now: now}, v) {
 	case nothing:
 		return true
 	case resolution:
@@ -129,11 +146,15 @@ func (e *Engine) TryDecide(q *Question, now time.Time, v *Verdict) bool {
 func (e *Engine) Decide(q *Question, v *Verdict) time.Time {
 	var f facts
 	for {
-		f.policy, f.now = e.Policy(), time.Now()
+		f.Settings, f.now = e.Settings(), time.Now()
 		ok := true
 		switch e.decide(q, &f, v) {
 		case nothing:
 			return f.now
+		case identity:
+			if !e.awaitIdentity(q.Client) {
+				return time.Now()
+			}
 		case resolution:
 			f.held = e.Store.Resolve(q.Addr, v.Host, q.family(), f.now)
 			ok = f.held != nil
@@ -152,4 +173,10 @@ func (e *Engine) Decide(q *Question, v *Verdict) time.Time {
 			return f.now
 		}
 	}
+}
+
+// Judge decides whether client may connect to a host or address, on a port if
+// that is not 0. An allowed verdict has the target's own addresses, which it grants to nobody.
+func (e *Engine) Judge(client Client, target verdict.Target, v *Verdict) time.Time {
+	return e.Decide(&Question{Client: client, target: target}, v)
 }

@@ -22,10 +22,10 @@ type Fence interface {
 func (e *Engine) grant(f *facts, v *Verdict) (granted bool, err error) {
 	e.granting.RLock()
 	defer e.granting.RUnlock()
-	if e.Policy() != f.policy {
+	if e.Settings() != f.Settings {
 		return false, nil
 	}
-	err = e.Fence.Grant(basisOf(v.Entry), slices.Clone(v.clean), slices.Clone(v.Ports), v.TTL, f.now)
+	err = f.Fence.Grant(basisOf(v.Entry), slices.Clone(v.clean), slices.Clone(v.Ports), v.TTL, f.now)
 	return err == nil, err
 }
 
@@ -33,7 +33,7 @@ func (e *Engine) grant(f *facts, v *Verdict) (granted bool, err error) {
 // these records. Behind a fence all profiles have the same rules, so it asks the first.
 func (e *Engine) Regrant(basis Basis) ([]netip.Addr, verdict.Ports) {
 	var v Verdict
-	if rejudge(e.Policy().Profiles[0], basis, len(basis.Addrs), &v); v.Denied() {
+	if rejudge(e.Settings().Policy.Profiles[0], basis, len(basis.Addrs), &v); v.Denied() {
 		return nil, nil
 	}
 	return v.clean, v.Ports

@@ -9,10 +9,16 @@ import (
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// judgeTarget reads the target of a verdict query, and reports whether it is a
-// host that is still to be judged. A bare address it judges itself.
-func judgeTarget(profile *policy.Profile, v *Verdict) (isHost bool) {
-	target, err := verdict.ParseTarget(v.Host)
+// judgeTarget takes the target of a verdict query or of Judge, and reports whether
+// it is a host that is still to be judged. A bare address it judges itself.
+func judgeTarget(q *Question, profile *policy.Profile, v *Verdict) (isHost bool) {
+	var target verdict.Target
+	var err error
+	if v.Kind == ForTarget {
+		target = q.target
+	} else {
+		target, err = verdict.ParseTarget(v.Host)
+	}
 	if err != nil {
 		v.deny(verdict.DomainNotAllowed, verdict.Rule{})
 		return false

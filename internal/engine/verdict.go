@@ -11,20 +11,15 @@ import (
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// Asker is who a question comes from.
-type Asker struct {
-	Addr    netip.Addr
-	Agent   string
-	Profile policy.ProfileID
-}
-
 // Question is one query.
 type Question struct {
-	Asker
+	Client
 	// Name is in lower case and without the final dot, with odd bytes escaped as in a zone file.
 	Name        string
 	Type, Class uint16
 	Notify      bool // the opcode is not QUERY
+
+	target verdict.Target // set by Judge, in place of Name, Type and Class
 }
 
 // Kind is what a question asks for.
@@ -36,11 +31,14 @@ const (
 	ForAddress      // A or AAAA
 	ForVerdict      // CH TXT
 	ForRecords      // any other type
+	ForTarget       // a host or address and a port that the guard itself is about to dial
 )
 
 // Kind returns what the question asks for.
 func (q *Question) Kind() Kind {
 	switch {
+	case q.Name == "":
+		return ForTarget
 	case q.Notify:
 		return Blocked
 	case q.Class == dns.ClassCHAOS && q.Type == dns.TypeTXT:
@@ -69,6 +67,8 @@ func (q *Question) family() cache.Family {
 
 func (q *Question) typeName() string {
 	switch kind := q.Kind(); {
+	case kind == ForTarget:
+		return ""
 	case kind == ForVerdict:
 		return verdict.VerdictQtype
 	case q.Type == dns.TypeA: // spares the map look-up for the usual type
@@ -96,6 +96,9 @@ type Verdict struct {
 	// Entry is the records that were judged, if it came to that.
 	Entry *cache.Entry
 
+	// Rules is the profile that judged, or nil if the client has none.
+	Rules *policy.Profile
+
 	ruling policy.Ruling
 	clean  []netip.Addr // the addresses of both families that passed
 }
@@ -104,8 +107,8 @@ type Verdict struct {
 func (v *Verdict) Denied() bool { return v.Outcome == verdict.Deny }
 
 func (v *Verdict) reset(q *Question, ttl time.Duration) {
-	v.Decision = verdict.Decision{Host: q.Name, Qtype: q.typeName(), Client: q.Addr, Agent: q.Agent}
-	v.Kind, v.TTL, v.Entry = q.Kind(), ttl, nil
+	v.Decision = verdict.Decision{Host: q.Name, Qtype: q.typeName(), Client: q.Addr}
+	v.Kind, v.TTL, v.Entry, v.Rules = q.Kind(), ttl, nil, nil
 	v.deny("", verdict.Rule{})
 }
 

@@ -1,10 +1,10 @@
-// Package fastpath serves a CoreDNS listener's port: UDP in batches, and TCP within
-// bounds. It opens sockets of its own beside CoreDNS's, has the kernel steer the
-// port's traffic to them, and offers each packet to a Handler. It decides nothing.
-// If its sockets close, CoreDNS's own take over.
+// Package fastpath serves DNS on sockets that outlive reloads: UDP in batches, and
+// TCP and TLS within bounds. It offers each query to a Handler as bytes, and unpacks
+// only those that the Handler passes on. It decides nothing.
 package fastpath
 
 import (
+	"crypto/tls"
 	"net/netip"
 	"sync/atomic"
 	"time"
@@ -12,14 +12,9 @@ import (
 	"github.com/miekg/dns"
 )
 
-// Protocol is UDP or TCP, as CoreDNS's metrics name them.
-type Protocol string
-
-// The protocols.
-const (
-	UDP Protocol = "udp"
-	TCP Protocol = "tcp"
-)
+// maxQuery is several times the largest question with padding. A longer query is cut
+// short over UDP, and ends its connection over TCP.
+const maxQuery = 4096
 
 // Step is what is to become of a packet.
 type Step uint8
@@ -28,94 +23,90 @@ type Step uint8
 const (
 	Pass Step = iota // give it to the normal path
 	Send             // send the reply
-	Wait             // call Await, where it holds up no other asker
+	Wait             // offer it again with MayWait set
 	Drop
 )
 
 // Packet is one query, and then its reply.
 type Packet struct {
-	Query  []byte
-	Client netip.Addr
-	Time   time.Time // when it was read
-	Reply  []byte    // empty, with room for the usual reply
+	Query   []byte
+	Client  netip.Addr
+	Time    time.Time // when it was read
+	Stream  bool      // it came over TCP or TLS
+	MayWait bool      // waiting holds up no other query
+
+	Reply []byte // empty, with room for the usual reply
+	Type  uint16 // of the question, set with Reply
+	DO    bool   // likewise
 }
 
-// Answerer answers one packet at a time without waiting, and keeps none of its memory.
-type Answerer interface {
-	Answer(p *Packet) Step
+// Loss is why a packet got no reply.
+type Loss string
+
+// The causes of loss.
+const (
+	Busy       Loss = "busy"        // too many queries were waiting, or too many replies unread
+	SendFailed Loss = "send_failed" // the kernel would not take the reply
+	Unanswered Loss = "unanswered"  // Fast said Drop
+)
+
+// Handler is the server behind a Listener. It must not be changed once in use.
+type Handler struct {
+	// Fast answers from bytes, and keeps none of the packet's memory. If it is nil, Normal gets every query.
+	Fast   func(*Packet) Step
+	Normal dns.Handler
+	// Lost, if it is set, hears of each query that gets no reply.
+	Lost func(Loss)
+
+	TLS      *tls.Config // nil for plain TCP
+	Timeouts Timeouts
+
+	busy atomic.Int64
 }
 
-// Handler is the server behind a Listener.
-type Handler interface {
-	NewAnswerer() Answerer
-	Await(p *Packet) Step // Answer, with leave to wait
-	Timeouts() Timeouts
-	dns.Handler // the normal path
-}
-
-// Timeouts say when a TCP connection ends.
+// Timeouts say when a connection ends.
 type Timeouts struct {
 	First, Idle, Write time.Duration // for its first query, a later one, and a reply
 	Queries            int           // after so many; none if not positive
 }
 
-// Listener is the fast path of one address and protocol. It outlives reloads, so that no query is lost in one.
-type Listener interface {
-	// Use gives all further packets to h.
-	Use(h Handler) *Binding
-	// Yield leaves new queries to CoreDNS's own socket. Replies still go out until Close.
-	Yield()
-	// Close follows Yield. It gives the normal path up to patience for its last packets.
-	Close(patience time.Duration)
-}
+// DefaultTimeouts are CoreDNS's.
+var DefaultTimeouts = Timeouts{First: 3 * time.Second, Idle: 10 * time.Second, Write: 5 * time.Second}
 
-// Binding is a Handler in use by a Listener.
-type Binding struct {
-	handler Handler
-	busy    atomic.Int64
-}
+// Busy reports whether queries are still with the Handler.
+func (h *Handler) Busy() bool { return h.busy.Load() > 0 }
 
-// Busy reports whether packets are still with the Handler.
-func (b *Binding) Busy() bool { return b.busy.Load() > 0 }
+func (h *Handler) release() { h.busy.Add(-1) }
 
-func (b *Binding) release() { b.busy.Add(-1) }
-
-// binder holds a Listener's binding in use.
-type binder struct{ binding atomic.Pointer[Binding] }
-
-func (l *binder) Use(h Handler) *Binding {
-	b := &Binding{handler: h}
-	l.binding.Store(b)
-	return b
-}
-
-// acquire returns the binding in use, which stays Busy until release.
-func (l *binder) acquire() *Binding {
-	for {
-		b := l.binding.Load()
-		if b.busy.Add(1); l.binding.Load() == b {
-			return b
-		}
-		b.release()
+func (h *Handler) lose(why Loss) {
+	if h.Lost != nil {
+		h.Lost(why)
 	}
 }
 
-// ServeDNS is the normal path.
-func (l *binder) ServeDNS(w dns.ResponseWriter, r *dns.Msg) {
-	b := l.acquire()
-	defer b.release()
-	b.handler.ServeDNS(w, r)
-}
-
-// answering is one goroutine's Answerer, and the binding that it came from.
-type answering struct {
-	binding  *Binding
-	answerer Answerer
-}
-
-// take acquires the binding in use, and has an Answerer of it ready.
-func (a *answering) take(l *binder) {
-	if b := l.acquire(); b != a.binding {
-		a.binding, a.answerer = b, b.handler.NewAnswerer()
+// offer gives a packet to the fast path.
+func (h *Handler) offer(p *Packet) Step {
+	if h.Fast == nil {
+		return Pass
 	}
+	step := h.Fast(p)
+	if step == Drop {
+		h.lose(Unanswered)
+	}
+	return step
+}
+
+// finish answers a packet for which offer said Wait or Pass, and reports whether there is a reply.
+func (h *Handler) finish(step Step, p *Packet, via route) bool {
+	if step == Wait {
+		p.MayWait = true
+		step = h.offer(p)
+	}
+	if step != Pass {
+		return step == Send
+	}
+	w := &writer{route: via, reply: p.Reply[:0]}
+	serveMessage(h.Normal, w, p.Query)
+	p.Reply = w.reply
+	return len(p.Reply) > 0
 }

@@ -4,38 +4,34 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 )
 
 const (
 	batchSize = 64
-	// queryRoom is what CoreDNS's own socket reads of a packet, so that both cut a long one alike.
-	queryRoom = dns.MinMsgSize
 	replyRoom = 1232
 )
 
 // reader is the loop of one socket, with all the memory that it needs.
 type reader struct {
-	answering
-	listener *udpListener
+	listener *Listener
 	socket   *socket
 	packet   Packet
 
 	in, out         [batchSize]message
 	inVecs, outVecs [batchSize]unix.Iovec
-	routes          [batchSize]route
-	queries         [batchSize][queryRoom]byte
+	peers           [batchSize]peer
+	queries         [batchSize][maxQuery]byte
 	replies         [batchSize][replyRoom]byte
 }
 
-func newReader(l *udpListener, s *socket) *reader {
+func (s *socket) serve(l *Listener) {
 	r := &reader{listener: l, socket: s}
 	for i := range r.in {
 		r.in[i].carry(&r.inVecs[i], r.queries[i][:])
-		r.routes[i].receiveInto(&r.in[i].header, s.wildcard)
+		r.peers[i].receiveInto(&r.in[i].header, s.wildcard)
 	}
-	return r
+	r.run()
 }
 
 // run serves until the socket's deadline is set, and then what is still queued.
@@ -62,32 +58,29 @@ func (r *reader) run() {
 }
 
 func (r *reader) serve(fd uintptr, n int) {
-	r.take(&r.listener.binder)
-	p, replies, handedOn := &r.packet, 0, false
+	h := r.listener.acquire()
+	p, replies, deferred := &r.packet, 0, false
 	p.Time = time.Now()
 	for i := range n {
-		route := &r.routes[i]
-		route.received(&r.in[i].header)
-		p.Query, p.Client, p.Reply = r.queries[i][:r.in[i].size], route.client(), r.replies[i][:0]
-		switch r.answerer.Answer(p) {
+		from := &r.peers[i]
+		from.received(&r.in[i].header)
+		p.Query, p.Client, p.Reply = r.queries[i][:r.in[i].size], from.client(), r.replies[i][:0]
+		switch step := h.offer(p); step {
 		case Send:
-			route.address(&r.out[replies].header)
+			from.address(&r.out[replies].header)
 			r.out[replies].carry(&r.outVecs[replies], p.Reply)
 			replies++
-		case Wait:
-			r.wait(route, p)
-			handedOn = true
-		case Pass:
-			r.listener.passed.push(r.socket, route, p.Query)
-			handedOn = true
+		case Wait, Pass:
+			r.socket.answerLater(h, step, from, p)
+			deferred = true
 		}
 	}
-	sendAll(fd, r.out[:replies])
-	r.binding.release()
+	sendAll(fd, r.out[:replies], h)
+	h.release()
 	for i := range n {
-		r.routes[i].receiveInto(&r.in[i].header, r.socket.wildcard)
+		r.peers[i].receiveInto(&r.in[i].header, r.socket.wildcard)
 	}
-	if handedOn {
+	if deferred {
 		runtime.Gosched() // On one core, they would otherwise stand still until this loop is preempted.
 	}
 }

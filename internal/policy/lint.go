@@ -160,17 +160,17 @@ func (p *Policy) Hazards() []Warning {
 
 // lintProfiles finds the profiles whose clients an earlier profile takes.
 func (p *Policy) lintProfiles() (warnings []Warning) {
-	reached := map[ProfileID]bool{}
-	for _, ids := range NewMatcher(p.Spec).candidates.All() {
+	reached := map[profileID]bool{}
+	for _, ids := range p.matcher.candidates.All() {
 		for i, id := range ids {
 			own := p.Spec.Profiles[id-1]
-			reached[id] = reached[id] || !slices.ContainsFunc(ids[:i], func(earlier ProfileID) bool {
+			reached[id] = reached[id] || !slices.ContainsFunc(ids[:i], func(earlier profileID) bool {
 				return labelsCover(p.Spec.Profiles[earlier-1].Labels, own.Labels)
 			})
 		}
 	}
 	for i, profile := range p.Spec.Profiles {
-		if !reached[ProfileID(i+1)] {
+		if !reached[profileID(i+1)] {
 			warnings = append(warnings, Warning{profile.At, fmt.Sprintf(
 				"profile %s is dead: no client gets to it, since all its from lines must match and the first matching profile wins", profile.Name)})
 		}

@@ -7,17 +7,20 @@ import (
 	"github.com/gaissmai/bart"
 )
 
-// Matcher finds the profile of a client.
-type Matcher struct {
+// profileID is a place in Policy.Profiles, counted from 1. The zero value is no profile.
+type profileID int
+
+// matcher finds the profile of a client.
+type matcher struct {
 	profiles []*ProfileSpec
 	// candidates gives, for the narrowest range that holds an address, the
 	// profiles whose CIDR lines all hold it, so that no query scans them all.
-	candidates bart.Table[[]ProfileID]
+	candidates bart.Table[[]profileID]
 }
 
-// NewMatcher prepares the from lines of a Spec.
-func NewMatcher(spec *Spec) *Matcher {
-	m := &Matcher{profiles: spec.Profiles}
+// newMatcher prepares the from lines of a Spec.
+func newMatcher(spec *Spec) *matcher {
+	m := &matcher{profiles: spec.Profiles}
 	m.add(netip.MustParsePrefix("0.0.0.0/0"))
 	m.add(netip.MustParsePrefix("::/0"))
 	for _, profile := range spec.Profiles {
@@ -30,11 +33,11 @@ func NewMatcher(spec *Spec) *Matcher {
 	return m
 }
 
-func (m *Matcher) add(prefix netip.Prefix) {
-	var ids []ProfileID
+func (m *matcher) add(prefix netip.Prefix) {
+	var ids []profileID
 	for i, profile := range m.profiles {
 		if !slices.ContainsFunc(profile.From, func(line *bart.Lite) bool { return !line.LookupPrefix(prefix) }) {
-			if ids = append(ids, ProfileID(i+1)); profile.Labels == nil {
+			if ids = append(ids, profileID(i+1)); profile.Labels == nil {
 				break
 			}
 		}
@@ -46,10 +49,8 @@ func (m *Matcher) add(prefix netip.Prefix) {
 // the client's pod, from which the label would come, is not known.
 type Labels func(label string) (value string, known bool)
 
-// Match returns the first profile whose from lines all match. It reports false
-// if that turns on a pod that is not known yet: such a client must not fall
-// through to a later profile.
-func (m *Matcher) Match(client netip.Addr, labels Labels) (id ProfileID, settled bool) {
+// match is Policy.Match.
+func (m *matcher) match(client netip.Addr, labels Labels) (id profileID, settled bool) {
 	if len(m.profiles) == 0 {
 		return 1, true
 	}

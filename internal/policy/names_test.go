@@ -124,20 +124,20 @@ func TestMatcherAgainstScan(t *testing.T) {
 				return !slices.ContainsFunc(line, func(cidr string) bool { return must(ParseCIDR(cidr)).Contains(client) })
 			})
 		})
-		if got, settled := NewMatcher(&spec).Match(client, nil); int(got) != want || !settled {
+		if got, settled := newMatcher(&spec).match(client, nil); int(got) != want || !settled {
 			t.Fatalf("%s: got profile %d, want %d", client, got, want)
 		}
 	})
 }
 
 func TestUnknownPodDoesNotFallThrough(t *testing.T) {
-	m := NewMatcher(&Spec{Profiles: []*ProfileSpec{{Labels: []LabelMatch{{Label: "ns", Values: []string{"agents"}}}}, {}}})
+	m := newMatcher(&Spec{Profiles: []*ProfileSpec{{Labels: []LabelMatch{{Label: "ns", Values: []string{"agents"}}}}, {}}})
 	for _, c := range []struct {
 		value string
 		known bool
-		want  ProfileID
+		want  profileID
 	}{{"agents", true, 1}, {"web", true, 2}, {"", false, 0}} {
-		if got, settled := m.Match(netip.MustParseAddr("10.0.0.1"), func(string) (string, bool) { return c.value, c.known }); got != c.want || settled != c.known {
+		if got, settled := m.match(netip.MustParseAddr("10.0.0.1"), func(string) (string, bool) { return c.value, c.known }); got != c.want || settled != c.known {
 			t.Errorf("%+v: got %d, %v", c, got, settled)
 		}
 	}

@@ -13,11 +13,12 @@ import (
 // Policy is a Spec with the content of its lists. It never changes: a list edit makes a new one.
 type Policy struct {
 	Spec *Spec
-	// Profiles has one nameless profile if the Spec has none. A list edit keeps their order.
+	// Profiles has one nameless profile if the Spec has none.
 	Profiles []*Profile
 
-	lists  map[ListFile]*List
-	search []Suffix
+	lists   map[ListFile]*List
+	matcher *matcher
+	search  []Suffix
 }
 
 var (
@@ -32,7 +33,7 @@ var (
 // Compile joins a Spec with its lists, each of which must be in lists. Profiles
 // share the rules of the top level and of the lists, and copy none.
 func Compile(spec *Spec, lists map[ListFile]*List) *Policy {
-	p := &Policy{Spec: spec, lists: lists, search: slices.Concat(defaultSearch, spec.Search)}
+	p := &Policy{Spec: spec, lists: lists, matcher: newMatcher(spec), search: slices.Concat(defaultSearch, spec.Search)}
 	nat64 := slices.SortedFunc(slices.Values(spec.NAT64), func(a, b netip.Prefix) int { return b.Bits() - a.Bits() })
 	for _, profile := range spec.Profiles {
 		p.addProfile(profile.Name, nat64, UnlistedDeny, &spec.Top, &profile.Group)
@@ -105,13 +106,13 @@ func (s *Suffix) cut(host verdict.Host) verdict.Host {
 	return bare
 }
 
-// ProfileID is a place in Policy.Profiles, counted from 1. The zero value is no profile.
-type ProfileID int
-
-// Profile returns the profile with this ID, or nil.
-func (p *Policy) Profile(id ProfileID) *Profile {
+// Match returns the first profile whose from lines all match a client, or nil.
+// It reports false if that depends on a pod that is not known yet: such a client
+// must not fall through to a later profile.
+func (p *Policy) Match(client netip.Addr, labels Labels) (profile *Profile, settled bool) {
+	id, settled := p.matcher.match(client, labels)
 	if id == 0 {
-		return nil
+		return nil, settled
 	}
-	return p.Profiles[id-1]
+	return p.Profiles[id-1], settled
 }

@@ -19,24 +19,33 @@ type Quota struct {
 func New(slots int) *Quota { return &Quota{free: slots, taken: map[netip.Addr]int{}} }
 
 // Take takes a slot for client, if it may have one.
-func (q *Quota) Take(client netip.Addr) bool {
+func (q *Quota) Take(client netip.Addr) bool { return q.TakeN(client, 1) }
+
+// TakeN takes n slots for client, or none. A slot may stand for a byte.
+func (q *Quota) TakeN(client netip.Addr, n int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.taken[client] >= q.free {
+	if q.taken[client]+n > q.free {
 		return false
 	}
-	q.taken[client]++
-	q.free--
+	q.taken[client] += n
+	q.free -= n
 	return true
 }
 
 // Return gives back a slot that Take gave.
-func (q *Quota) Return(client netip.Addr) {
+func (q *Quota) Return(client netip.Addr) { q.ReturnN(client, 1) }
+
+// ReturnN gives back n slots.
+func (q *Quota) ReturnN(client netip.Addr, n int) {
+	if n == 0 {
+		return
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.free++
-	if n := q.taken[client]; n > 1 {
-		q.taken[client] = n - 1
+	q.free += n
+	if left := q.taken[client] - n; left > 0 {
+		q.taken[client] = left
 	} else {
 		delete(q.taken, client)
 	}

@@ -2,7 +2,9 @@ package verdict
 
 import (
 	"net/netip"
+	"slices"
 	"strconv"
+	"strings"
 )
 
 // Decision is the part of a verdict that audit lines and metrics record.
@@ -22,6 +24,13 @@ type Decision struct {
 	Profile  string
 	Rule     Rule
 	Resolved []netip.Addr // every address that upstream gave, denied ones too
+}
+
+// Clone returns a copy that shares no memory that the guard goes on to reuse.
+func (d *Decision) Clone() Decision {
+	c := *d
+	c.Host, c.Resolved = strings.Clone(d.Host), slices.Clone(d.Resolved)
+	return c
 }
 
 // Protocol is what a connection speaks, as far as its first bytes show.

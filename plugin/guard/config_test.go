@@ -6,21 +6,20 @@ import (
 	"testing"
 
 	"github.com/coredns/caddy"
-	"github.com/coredns/coredns/core/dnsserver"
-	_ "github.com/coredns/coredns/plugin/hosts"
 	"github.com/coredns/coredns/plugin/ready"
 
+	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
-func parse(block string) (*config, error) {
-	return parseConfig(caddy.NewTestController("dns", block), "")
+func parseBlock(block string) (*config.Config, error) {
+	return parse(caddy.NewTestController("dns", block), "")
 }
 
 func TestMistakesNameTheirLineAndFix(t *testing.T) {
 	for lines, want := range map[string]string{
 		"deny_cdir 10.0.0.0/8":                    "did you mean deny_cidr?",
-		"frobnicate":                              "starts with one of action, allow,",
+		"frobnicate":                              "starts with one of action, agent_id, allow,",
 		"allow":                                   "write this line as: allow NAME[:PORTS]...",
 		"allow a.example deny b.example":          "start a new line",
 		"deny a.example Unlisted deny":            "start a new line",
@@ -69,12 +68,39 @@ func TestMistakesNameTheirLineAndFix(t *testing.T) {
 		"unlisted allow\nprofile a {\n}":          "never inherit",
 		"profile a {\nfrom metadata agents\n}":    "PLUGIN/LABEL",
 		"profile a {\nfrom metadata kubernetes/namespace x\n}": "kubernetes/client-namespace",
-		"}\nguard {": "already has a guard",
+		"direct": "inside profile",
+		"profile a {\ndelegate any deny b.example\n}":                  "start a new line",
+		"proxy localhost:3128":                                         "127.0.0.1:3128",
+		"proxy 0.0.0.0:3128":                                           "open relay",
+		"proxy :3128\nprofile a {\nfrom 0.0.0.0/0\n}":                  "open relay",
+		"proxy :3128\nprofile a {\nfrom 10.0.0.0/8\n}\nprofile b {\n}": "the profile b",
+		"gateway 10.0.0.1 10.0.0.2":                                    "one address for each family",
+		"gateway 0.0.0.0":                                              "clients can dial",
+		"gateway 10.0.0.1 *":                                           "256 ports at most",
+		"gateway 10.0.0.1\nfence":                                      "keep one of the two",
+		"via socks5://proxy.example":                                   "http:// or https://",
+		"via $DNSGUARD_TEST_UNSET":                                     "is not set",
+		"ech strip":                                                    "allow or deny",
+		"allow_metadata 169.254.170.23:80":                             "add the line fence",
+		"fence\nallow_metadata 10.0.0.1:80":                            "no metadata address",
+		"fence\nallow_metadata 169.254.170.23":                         "an address and a port",
+		"}\nguard {":                                                   "already has a guard",
 	} {
-		_, err := parse("guard {\n" + lines + "\n}")
+		_, err := parseBlock("guard {\n" + lines + "\n}")
 		if err == nil || !strings.Contains(err.Error(), want) || !regexp.MustCompile(`^Testfile:\d+: `).MatchString(err.Error()) {
 			t.Errorf("%q: got %v, want %q", lines, err, want)
 		}
+	}
+}
+
+func TestNoMessageShowsThePasswordOfVia(t *testing.T) {
+	for _, url := range []string{"http://u:secret@", "ftp://u:secret@h", "http://u:secret/x@h", "u:secret@h:99999", "http://u:secret%zz@h"} {
+		if _, err := parseBlock("guard {\nvia " + url + "\n}"); err == nil || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: got %v", url, err)
+		}
+	}
+	if got := must(parseBlock("guard {\nvia u:secret@proxy.example\n}")).Via.String(); got != "http://proxy.example:80" {
+		t.Errorf("got %s", got)
 	}
 }
 
@@ -87,22 +113,9 @@ func TestUnlistedDefault(t *testing.T) {
 		"guard {\nallow a.example\nUnlisted LOG\nports 80, 8080\n}": policy.UnlistedLog,
 		"guard { profile a { } }":                                   policy.UnlistedDeny,
 	} {
-		if got := policy.Compile(&must(parse(block)).spec, nil).Profiles[0].Unlisted; got != want {
+		if got := policy.Compile(&must(parseBlock(block)).Policy, nil).Profiles[0].Unlisted; got != want {
 			t.Errorf("%q: got unlisted %s", block, got)
 		}
-	}
-}
-
-func TestAnswerMakerAheadOfTheGuardIsAnError(t *testing.T) {
-	defer func(order []string) { dnsserver.Directives = order }(dnsserver.Directives)
-	corefile := caddy.CaddyfileInput{Contents: []byte(".:0 {\nguard\nhosts {\nreload 0\n}\n}"), Filepath: "Corefile", ServerTypeName: "dns"}
-	dnsserver.Directives = []string{"guard", "hosts"}
-	if _, err := Inspect(corefile); err != nil {
-		t.Errorf("hosts after the guard: %v", err)
-	}
-	dnsserver.Directives = []string{"hosts", "guard"}
-	if _, err := Inspect(corefile); err == nil || !strings.Contains(err.Error(), "Corefile:2: this build runs hosts ahead of the guard") {
-		t.Errorf("hosts ahead of the guard: %v", err)
 	}
 }
 
@@ -112,14 +125,14 @@ func FuzzConfig(f *testing.F) {
 		if strings.Contains(strings.ToLower(lines), "_file") || strings.Contains(strings.ToLower(lines), "_key") {
 			t.Skip("it would read files of this machine")
 		}
-		conf, err := parse("guard {\n" + lines + "\n}")
+		conf, err := parseBlock("guard {\n" + lines + "\n}")
 		if err != nil {
 			if !strings.HasPrefix(err.Error(), "Testfile:") {
 				t.Fatalf("the error names no line: %v", err)
 			}
 			return
 		}
-		p := policy.Compile(&conf.spec, nil)
+		p := policy.Compile(&conf.Policy, nil)
 		p.Lint()
 		for _, span := range p.Profiles[0].Literals() {
 			if policy.IsMetadata(span.First) || policy.IsMetadata(span.Last) {
@@ -130,7 +143,7 @@ func FuzzConfig(f *testing.F) {
 }
 
 func TestNotReadyBeforeItHasStarted(t *testing.T) {
-	var g ready.Readiness = must(newBench(nil, "guard", nil)).Guard
+	var g ready.Readiness = new(Guard)
 	if g.Ready() {
 		t.Error("ready with nothing opened")
 	}

@@ -60,7 +60,7 @@ func FuzzFastPathAgreesWithNormalPath(f *testing.F) {
 	for _, packet := range seedQueries() {
 		f.Add(packet)
 	}
-	b := must(newBench(openAudit(f), fastBlock, byName))
+	b := must(newBench(fastBlock, byName))
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		fast := b.fast(packet)
 		if fast == nil {
@@ -80,8 +80,7 @@ func FuzzFastPathAgreesWithNormalPath(f *testing.F) {
 }
 
 func TestHeldAndDeniedAnswersAllocateNothing(t *testing.T) {
-	b := must(newBench(openAudit(t), fastBlock, byName))
-	b.handler.stats = newRequestStats("dns://:53", "udp", pluginName)
+	b := must(newBench(fastBlock, byName))
 	p := fastpath.Packet{Client: testClient}
 	room := make([]byte, 0, 1232)
 	for _, p.Query = range seedQueries()[:64] {
@@ -90,7 +89,7 @@ func TestHeldAndDeniedAnswersAllocateNothing(t *testing.T) {
 		}
 		p.Time = time.Now()
 		if n := testing.AllocsPerRun(200, func() {
-			if p.Reply = room; b.answerer.Answer(&p) != fastpath.Send {
+			if p.Reply = room; b.inForce.Load().AnswerPacket(&p) != fastpath.Send {
 				t.Fatal("not answered at once")
 			}
 		}); n != 0 {
@@ -100,12 +99,12 @@ func TestHeldAndDeniedAnswersAllocateNothing(t *testing.T) {
 }
 
 func BenchmarkHeldAnswer(b *testing.B) {
-	g := must(newBench(openAudit(b), "guard", byName))
+	g := must(newBench("guard", byName))
 	p := fastpath.Packet{Query: seedQueries()[1], Client: netip.MustParseAddr("10.0.0.1"), Time: time.Now()}
 	room := g.fast(p.Query)
 	b.ReportAllocs()
 	for b.Loop() {
 		p.Reply = room[:0]
-		g.answerer.Answer(&p)
+		g.inForce.Load().AnswerPacket(&p)
 	}
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"path/filepath"
-	"testing"
 	"time"
 
 	"github.com/coredns/caddy"
@@ -17,49 +15,40 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/audit"
 	"github.com/dnsguard/dnsguard/internal/fastpath"
+	"github.com/dnsguard/dnsguard/internal/service"
 )
 
 // bench is a guard in a CoreDNS server with no sockets, in front of a function for an upstream.
 type bench struct {
 	*Guard
-	handler  *fastHandler
-	answerer fastpath.Answerer
+	service *service.Service
 }
 
 var testClient = netip.MustParseAddr("10.240.0.1")
 
-func openAudit(tb testing.TB) *audit.Log {
-	tb.Helper()
-	log, err := audit.Open(audit.Config{Path: filepath.Join(tb.TempDir(), "audit")})
-	if err != nil {
-		tb.Fatal(err)
-	}
-	tb.Cleanup(func() { _ = log.Close() })
-	return log
-}
-
-func newBench(log *audit.Log, block string, upstream func(query *dns.Msg) *dns.Msg) (*bench, error) {
+// newBench returns a bench that audits to nowhere. The caller closes its service.
+func newBench(block string, upstream func(query *dns.Msg) *dns.Msg) (*bench, error) {
 	c := caddy.NewTestController("dns", block)
-	if err := setup(c); err != nil {
+	if err := Setup(c); err != nil {
 		return nil, err
 	}
-	g := deploymentOf(c).guards[0]
-	g.block.Zone = "."
-	g.block.AddPlugin(func(plugin.Handler) plugin.Handler {
+	b := &bench{guardsOf(c)[0], service.New(log)}
+	b.block.Zone, b.conf.Audit.Stream = ".", audit.Nowhere
+	b.block.AddPlugin(func(plugin.Handler) plugin.Handler {
 		return plugin.HandlerFunc(func(_ context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 			return dns.RcodeSuccess, w.WriteMsg(upstream(r))
 		})
 	})
-	server, err := dnsserver.NewServer("dns://:53", []*dnsserver.Config{g.block})
+	server, err := dnsserver.NewServer("dns://:53", []*dnsserver.Config{b.block})
 	if err != nil {
 		return nil, err
 	}
-	if g.identity, err = newIdentity(g.conf, g.block); err != nil {
+	b.server.Store(server)
+	if err := b.service.Apply(service.Block{Config: b.conf, Upstream: b.exchange}); err != nil {
 		return nil, err
 	}
-	g.audit, g.counters = log, newCounters(g.engine.Policy())
-	handler := newFastHandler(g, server, "udp")
-	return &bench{g, handler, handler.NewAnswerer()}, nil
+	b.inForce.Store(b.service.Guards()[0])
+	return b, nil
 }
 
 // wire is a client that keeps the reply as it would go out.
@@ -81,16 +70,17 @@ func (w *wire) Write(reply []byte) (int, error) {
 // normal returns the reply of the normal path.
 func (b *bench) normal(query *dns.Msg, overTCP bool) []byte {
 	w := &wire{ResponseWriter: test.ResponseWriter{TCP: overTCP}}
-	b.handler.ServeDNS(w, query.Copy())
+	b.server.Load().ServeDNS(context.Background(), w, query.Copy())
 	return w.reply
 }
 
 // fast returns the reply of the fast path, or nil if it passes the packet on.
 func (b *bench) fast(packet []byte) []byte {
 	p := &fastpath.Packet{Query: packet, Client: testClient, Time: time.Now()}
-	step := b.answerer.Answer(p)
+	step := b.inForce.Load().AnswerPacket(p)
 	if step == fastpath.Wait {
-		step = b.handler.Await(p)
+		p.MayWait = true
+		step = b.inForce.Load().AnswerPacket(p)
 	}
 	if step != fastpath.Send {
 		return nil

@@ -49,7 +49,7 @@ var (
 
 // TestNoDeniedAddressInAnyReply holds the main promise, whatever upstream says, on the bytes of every kind of reply.
 func TestNoDeniedAddressInAnyReply(t *testing.T) {
-	log, answers := openAudit(t), 0
+	answers := 0
 	rapid.Check(t, func(t *rapid.T) {
 		replies := map[uint16]*dns.Msg{}
 		for _, qtype := range someTypes {
@@ -61,11 +61,12 @@ func TestNoDeniedAddressInAnyReply(t *testing.T) {
 			a.MsgHdr, a.Answer = dns.MsgHdr{}, append(a.Answer, addressRecord("a.test.", "93.184.216.34"))
 		}
 		action := rapid.SampledFrom([]string{"refuse", "strip"}).Draw(t, "action")
-		b := must(newBench(log, "guard {\nallow a.test\ndeny_cidr 8.8.4.0/24\naction "+action+"\n}", func(query *dns.Msg) *dns.Msg {
+		b := must(newBench("guard {\nallow a.test\ndeny_cidr 8.8.4.0/24\naction "+action+"\n}", func(query *dns.Msg) *dns.Msg {
 			reply := replies[query.Question[0].Qtype].Copy()
 			reply.Question = query.Question
 			return reply
 		}))
+		defer b.service.Close()
 		for _, name := range []string{"a.test.", "b.test.", "c.test."} { // the last two through the held chain
 			for _, qtype := range append([]uint16{dns.TypeTXT}, someTypes...) {
 				query := new(dns.Msg).SetQuestion(name, qtype).SetEdns0(1232, true)
@@ -95,7 +96,7 @@ func TestNoDeniedAddressInAnyReply(t *testing.T) {
 }
 
 func TestPanicAfterTheGuardIsServfail(t *testing.T) {
-	b := must(newBench(openAudit(t), "guard", func(*dns.Msg) *dns.Msg { panic("bad plugin") }))
+	b := must(newBench("guard", func(*dns.Msg) *dns.Msg { panic("bad plugin") }))
 	var m dns.Msg
 	if err := m.Unpack(b.normal(new(dns.Msg).SetQuestion("a.test.", dns.TypeA), false)); err != nil || m.Rcode != dns.RcodeServerFailure {
 		t.Fatalf("got %v, %v", &m, err)

@@ -1,4 +1,4 @@
-package guard
+package main
 
 import (
 	"sync"
@@ -53,17 +53,21 @@ func newRequestStats(server, proto, replier string) *requestStats {
 	return s
 }
 
-func (s *requestStats) count(p *fastpath.Packet, q *reply.Query, took time.Duration) {
+func (s *requestStats) count(p *fastpath.Packet) {
+	var took time.Duration // What does not wait takes less than the first bucket.
+	if p.MayWait {
+		took = time.Since(p.Time)
+	}
 	byType := s.requests[0]
 	if p.Client.Is6() {
 		byType = s.requests[1]
 	}
-	requests := byType[q.Type]
+	requests := byType[p.Type]
 	if requests == nil {
 		requests = byType[0]
 	}
 	requests().Inc()
-	if q.DO {
+	if p.DO {
 		s.do().Inc()
 	}
 	s.responses[reply.Rcode(p.Reply)]().Inc()

@@ -14,7 +14,7 @@ func TestWhichUpstreamsAreTheGuardItself(t *testing.T) {
 		{"[::]:53", "127.0.0.11:53", true}, {"[::]:53", "[::1]:53", true},
 		{"127.0.0.1:53", "127.0.0.11:53", false}, {"[::]:1053", "127.0.0.1:53", false}, {"[::]:53", "198.51.100.77:53", false},
 	} {
-		if l := (listener{addr: netip.MustParseAddrPort(c.listens)}); l.receives(netip.MustParseAddrPort(c.upstream)) != c.want {
+		if l := (Listener{Addr: netip.MustParseAddrPort(c.listens)}); l.receives(netip.MustParseAddrPort(c.upstream)) != c.want {
 			t.Errorf("%+v", c)
 		}
 	}

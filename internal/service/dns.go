@@ -1,0 +1,145 @@
+package service
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/miekg/dns"
+
+	"github.com/dnsguard/dnsguard/internal/config"
+	"github.com/dnsguard/dnsguard/internal/engine"
+	"github.com/dnsguard/dnsguard/internal/fastpath"
+	"github.com/dnsguard/dnsguard/internal/reply"
+	"github.com/dnsguard/dnsguard/internal/verdict"
+)
+
+// queryState is the memory that one query needs.
+type queryState struct {
+	query    reply.Query
+	question engine.Question
+	verdict  engine.Verdict
+}
+
+var queryStates = sync.Pool{New: func() any { return new(queryState) }}
+
+// Answer decides a query, records the decision and returns the whole reply.
+// It returns nil if the guard has stopped, so that the client tries again.
+func (g *Guard) Answer(ctx context.Context, client netip.Addr, r *dns.Msg) *dns.Msg {
+	s := queryStates.Get().(*queryState)
+	defer queryStates.Put(s)
+	if len(r.Question) != 1 || s.query.Set(r) != nil {
+		return new(dns.Msg).SetRcodeFormatError(r)
+	}
+	name := strings.ToLower(dns.Fqdn(r.Question[0].Name))
+	s.question = engine.Question{
+		Client: engine.Client{Addr: client, Context: ctx},
+		Name:   name[:max(1, len(name)-1)], Type: s.query.Type, Class: s.query.Class, Notify: r.Opcode != dns.OpcodeQuery,
+	}
+	if isStatus(&s.question) {
+		return g.statusReply(r, client)
+	}
+	now := g.engine.Decide(&s.question, &s.verdict)
+	if !g.Record(&s.verdict.Decision, now) {
+		return nil
+	}
+	m, err := reply.Msg(&s.query, &s.verdict, g.refusal())
+	if err != nil {
+		return new(dns.Msg).SetRcode(r, dns.RcodeServerFailure)
+	}
+	return m
+}
+
+// AnswerPacket is Answer for the fast path. It asks the same engine and renders with the same code.
+func (g *Guard) AnswerPacket(p *fastpath.Packet) fastpath.Step {
+	s := queryStates.Get().(*queryState)
+	defer queryStates.Put(s)
+	name := s.query.Parse(p.Query)
+	if name == nil {
+		return fastpath.Pass
+	}
+	// TryDecide and Record keep no part of the name, so it can stay in the query's buffer.
+	q, now := &s.question, p.Time
+	*q = engine.Question{Client: engine.Client{Addr: p.Client}, Name: unsafe.String(&name[0], len(name)), Type: s.query.Type, Class: s.query.Class}
+	switch {
+	case isStatus(q):
+		return fastpath.Pass
+	case p.MayWait:
+		q.Name = string(name)
+		now = g.engine.Decide(q, &s.verdict)
+	case g.engine.TryDecide(q, now, &s.verdict):
+	case q.Kind() == engine.ForRecords:
+		return fastpath.Pass
+	default:
+		return fastpath.Wait
+	}
+	p.Reply, p.Type, p.DO = reply.Append(p.Reply, &s.query, &s.verdict, g.refusal()), s.query.Type, s.query.DO
+	if len(p.Reply) > s.query.Room() {
+		return fastpath.Pass // The normal path compresses or truncates it.
+	}
+	if !g.Record(&s.verdict.Decision, now) {
+		return fastpath.Drop
+	}
+	return fastpath.Send
+}
+
+func (g *Guard) refusal() reply.Refusal {
+	if g.Settings().Config.RefuseWith == config.NXDomain {
+		return reply.NXDomain
+	}
+	return reply.Refused
+}
+
+// Handler returns a whole DNS server that is nothing but this guard.
+func (g *Guard) Handler() *fastpath.Handler {
+	return &fastpath.Handler{Fast: g.AnswerPacket, Normal: dns.HandlerFunc(g.serveDNS), Timeouts: fastpath.DefaultTimeouts}
+}
+
+func (g *Guard) serveDNS(w dns.ResponseWriter, r *dns.Msg) {
+	opt := r.IsEdns0()
+	if opt != nil && opt.Version() != 0 {
+		_ = w.WriteMsg(new(dns.Msg).SetRcode(r, dns.RcodeBadVers).SetEdns0(opt.UDPSize(), false))
+		return
+	}
+	m := g.Answer(context.Background(), ClientOf(w), r)
+	if m == nil {
+		return
+	}
+	size := dns.MinMsgSize
+	if _, isUDP := w.RemoteAddr().(*net.UDPAddr); !isUDP {
+		size = dns.MaxMsgSize
+	} else if opt != nil {
+		size = int(opt.UDPSize())
+	}
+	m.Truncate(size)
+	_ = w.WriteMsg(m) // A client that gets no reply asks again.
+}
+
+// ClientOf returns the address that a query came from. An invalid one matches no from line.
+func ClientOf(w dns.ResponseWriter) netip.Addr {
+	var client netip.AddrPort
+	switch addr := w.RemoteAddr().(type) {
+	case *net.UDPAddr:
+		client = addr.AddrPort()
+	case *net.TCPAddr:
+		client = addr.AddrPort()
+	default:
+		client, _ = netip.ParseAddrPort(addr.String())
+	}
+	return client.Addr().Unmap().WithZone("")
+}
+
+func isStatus(q *engine.Question) bool {
+	return q.Kind() == engine.ForVerdict && q.Name == verdict.StatusQuestion[:len(verdict.StatusQuestion)-1]
+}
+
+func (g *Guard) statusReply(r *dns.Msg, client netip.Addr) *dns.Msg {
+	m := new(dns.Msg).SetReply(r)
+	m.RecursionAvailable = true
+	header := dns.RR_Header{Name: r.Question[0].Name, Rrtype: dns.TypeTXT, Class: dns.ClassCHAOS}
+	m.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: g.status(client).Strings()}}
+	return m
+}
