@@ -43,7 +43,9 @@ func (r *allowRule) names() Pattern { return Pattern{Reach: r.reach, Host: r.hos
 
 func (r *allowRule) rule() verdict.Rule {
 	directive := verdict.RuleAllow
-	if r.terms.private != nil {
+	if r.reach == subtree {
+		directive = verdict.RuleAllowService
+	} else if r.terms.private != nil {
 		directive = verdict.RuleAllowPrivate
 	}
 	return verdict.Rule{Directive: directive, Pattern: r.text, Origin: verdict.Origin{File: r.terms.file, Line: int(r.line)}}
@@ -60,8 +62,10 @@ func (r *allowRule) portsOr(usual verdict.Ports) verdict.Ports {
 // Add adds a rule. With private ranges it is an allow_private rule.
 func (s *AllowSet) Add(p Pattern, private []netip.Prefix, at verdict.Origin) {
 	rule := allowRule{text: strings.Clone(p.String()), line: uint32(at.Line), reach: p.Reach, size: uint8(len(p.Host)), fromPreset: p.FromPreset}
-	for _, prefix := range private {
-		rule.text += " " + prefix.String()
+	if p.Reach != subtree {
+		for _, prefix := range private {
+			rule.text += " " + prefix.String()
+		}
 	}
 	if n := len(s.rules); n > 0 && p.Ports == nil && private == nil {
 		if last := s.rules[n-1].terms; last.file == at.File && last.ports == nil && last.private == nil {

@@ -38,6 +38,11 @@ func (s *ProfileSpec) AddDelegate(word string, at verdict.Origin) error {
 	return err
 }
 
+// Delegates reports whether some profile has a delegate line.
+func (s *Spec) Delegates() bool {
+	return slices.ContainsFunc(s.Profiles, func(p *ProfileSpec) bool { return p.delegation.anyPublic || p.delegation.rules.Len() > 0 })
+}
+
 // Request is the rules of one EgressPolicy, as their author wrote them.
 type Request struct {
 	// Source names the object in the rules that come of it, as in "EgressPolicy/team-a/coders".
@@ -56,9 +61,11 @@ type Extension struct {
 
 // Refusal is a rule of a Request that does not count, or not on all its ports.
 type Refusal struct {
-	Rule   string // as it was written, after "allow " or "deny "
-	Reason RefusalReason
-	Text   string // what was left out and why
+	Directive verdict.Directive // allow or deny
+	Index     int               // the rule's place in that list, from 0
+	Word      string            // the rule as it was written
+	Reason    RefusalReason
+	Text      string // what was left out and why
 }
 
 // RefusalReason is the kind of a Refusal.
@@ -74,8 +81,8 @@ const (
 // Len returns the number of rules that count. A preset counts as its names.
 func (e *Extension) Len() int { return e.allow.Len() + len(e.deny.rules) }
 
-func (e *Extension) refuse(directive verdict.Directive, word string, reason RefusalReason, text string) {
-	e.Refused = append(e.Refused, Refusal{fmt.Sprintf("%s %.*s", directive, MaxRuleLen, word), reason, text})
+func (e *Extension) refuse(directive verdict.Directive, index int, word string, reason RefusalReason, text string) {
+	e.Refused = append(e.Refused, Refusal{directive, index, fmt.Sprintf("%.*s", MaxRuleLen, word), reason, text})
 }
 
 // Review returns what a request may add to the profile. The gateway is nil if the
@@ -85,19 +92,14 @@ func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
 	for i, word := range e.bounded(verdict.RuleDeny, r.Deny) {
 		pattern, err := parseBounded(word, ParseDenyPattern)
 		if err != nil {
-			e.refuse(verdict.RuleDeny, word, Invalid, err.Error())
+			e.refuse(verdict.RuleDeny, i, word, Invalid, err.Error())
 			continue
 		}
 		e.deny.Add(pattern, verdict.Origin{File: r.Source, Line: i + 1})
 	}
 	taken := map[uint16]verdict.Host{}
-	seen := map[string]bool{}
 	for i, word := range e.bounded(verdict.RuleAllow, r.Allow) {
-		if seen[strings.ToLower(word)] {
-			continue
-		}
-		seen[strings.ToLower(word)] = true
-		refuse := func(reason RefusalReason, text string) { e.refuse(verdict.RuleAllow, word, reason, text) }
+		refuse := func(reason RefusalReason, text string) { e.refuse(verdict.RuleAllow, i, word, reason, text) }
 		patterns, err := parseBounded(word, ParseAllow)
 		if err != nil {
 			refuse(Invalid, err.Error())
@@ -131,7 +133,7 @@ func (e *Extension) bounded(directive verdict.Directive, words []string) []strin
 	if directive == verdict.RuleDeny {
 		text += ", and so is every allow rule"
 	}
-	e.refuse(directive, words[MaxRequestRules], Invalid, text)
+	e.refuse(directive, MaxRequestRules, words[MaxRequestRules], Invalid, text)
 	return words[:MaxRequestRules]
 }
 
@@ -162,11 +164,11 @@ func (p *Profile) delegatedPorts(pattern Pattern, refuse func(RefusalReason, str
 	switch left := without(wanted, delegated); {
 	case len(left) == 0:
 	case len(delegated) > 0:
-		refuse(NotDelegated, fmt.Sprintf("profile %s does not delegate %s on port %s, only on %s", p.Name, names, left, delegated))
+		refuse(NotDelegated, fmt.Sprintf("the profile does not delegate %s on port %s, only on %s", names, left, delegated))
 	case p.delegation.anyPublic:
-		refuse(NotDelegated, fmt.Sprintf("profile %s delegates any public name, but %s covers internal ones", p.Name, names))
+		refuse(NotDelegated, fmt.Sprintf("the profile delegates any public name, but %s is or covers an internal one", names))
 	default:
-		refuse(NotDelegated, fmt.Sprintf("no delegate line of profile %s covers %s", p.Name, names))
+		refuse(NotDelegated, fmt.Sprintf("no delegate line of the profile covers %s", names))
 	}
 	return shared(wanted, delegated)
 }

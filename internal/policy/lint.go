@@ -79,14 +79,20 @@ func (p *Profile) lint(lines map[verdict.Origin]bool, report func(verdict.Rule, 
 
 // sample returns a name that the pattern matches and that, for a wildcard, no exact rule names.
 func sample(reach Reach, host verdict.Host) verdict.Host {
-	return verdict.Host(strings.Repeat("*.", int(reach))) + host
+	return verdict.Host(strings.Repeat("*.", int(reach%subtree))) + host
 }
 
 func (p *Profile) lintAllow(rule *allowRule) string {
+	if rule.fromPreset {
+		return "" // Its author cannot take one name out of a preset.
+	}
 	name := sample(rule.reach, rule.host())
 	var other verdict.Rule
 	if p.Denies(name, &other) {
 		return fmt.Sprintf("is dead: %s wins over it", other)
+	}
+	if rule.reach == subtree {
+		return ""
 	}
 	if rule.terms.private != nil {
 		if text := p.lintRanges(rule.terms.private...); text != "" {
@@ -98,7 +104,7 @@ func (p *Profile) lintAllow(rule *allowRule) string {
 			set.match(name, func(wider *allowRule) {
 				// Of two rules that say the same, the later is the dead one.
 				same := wider.reach == rule.reach && wider.host() == rule.host() && ports.Covers(wider.portsOr(p.ports))
-				later := wider.terms.private == nil && cmp.Or(strings.Compare(wider.terms.file, rule.terms.file), cmp.Compare(wider.line, rule.line)) >= 0
+				later := wider.terms.private == nil && cmp.Or(strings.Compare(wider.terms.file, rule.terms.file), cmp.Compare(wider.line, rule.line)) >= 0 && !wider.fromPreset
 				if wider != rule && wider.portsOr(p.ports).Covers(ports) && (!same || !later) {
 					other = wider.rule()
 				}
@@ -108,7 +114,7 @@ func (p *Profile) lintAllow(rule *allowRule) string {
 			return fmt.Sprintf("is dead: %s already covers it", other)
 		}
 	}
-	if open, _ := (Pattern{Reach: rule.reach, Host: rule.host()}).openToAnyone(); open {
+	if rule.names().OpenToAnyone() {
 		return "is open to strangers, since anyone can get a name there: list the exact names instead"
 	}
 	return ""

@@ -19,7 +19,7 @@ var (
 	})
 	somePorts   = rapid.SampledFrom([]verdict.Ports{nil, must(verdict.ParsePorts("22")), must(verdict.ParsePorts("20-80")), must(verdict.ParsePorts("*"))})
 	somePattern = rapid.Custom(func(t *rapid.T) Pattern {
-		return Pattern{Reach(rapid.IntRange(0, 2).Draw(t, "reach")), someHost.Draw(t, "host"), somePorts.Draw(t, "ports")}
+		return Pattern{Reach: Reach(rapid.IntRange(0, 2).Draw(t, "reach")), Host: someHost.Draw(t, "host"), Ports: somePorts.Draw(t, "ports")}
 	})
 )
 

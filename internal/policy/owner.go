@@ -31,7 +31,7 @@ func (p Pattern) OpenToAnyone() bool {
 
 // openToAnyone also reports whether they get them from a registry that ICANN lists.
 func (p Pattern) openToAnyone() (open, icann bool) {
-	if p.Reach == Exact {
+	if p.Reach == Exact || p.Reach == subtree {
 		return false, false
 	}
 	suffix, icann := publicsuffix.PublicSuffix("any-name." + string(p.Host))

@@ -18,9 +18,10 @@ const (
 	Exact    Reach = iota // example.com
 	OneLabel              // *.example.com
 	AnyDepth              // **.example.com
+	subtree               // a Service: its name and all below it
 )
 
-var wildcards = [...]string{Exact: "", OneLabel: "*.", AnyDepth: "**."}
+var wildcards = [...]string{Exact: "", OneLabel: "*.", AnyDepth: "**.", subtree: ""}
 
 // Pattern is the NAME[:PORTS] of a rule.
 type Pattern struct {
@@ -42,20 +43,32 @@ func (p Pattern) String() string {
 
 // matches reports whether the reach takes in a name that has this many labels more than its host.
 func (r Reach) matches(labels int) bool {
-	return labels == int(r) || r == AnyDepth && labels > 0
+	return labels == int(r) || r == AnyDepth && labels > 0 || r == subtree
 }
 
 // covers reports whether p matches every name that other matches.
 func (p Pattern) covers(other Pattern) bool {
+	if p.Reach == subtree {
+		return other.Host == p.Host || other.Host.Under(p.Host)
+	}
 	if p.Host == other.Host {
 		return p.Reach == other.Reach || p.Reach == AnyDepth && other.Reach == OneLabel
 	}
 	return p.Reach == AnyDepth && other.Host.Under(p.Host) || p.Reach == OneLabel && other.Reach == Exact && other.Host.Parent() == p.Host
 }
 
-// overlaps reports whether some name matches both patterns. In the tree of
-// names, two patterns either nest or are apart.
-func (p Pattern) overlaps(other Pattern) bool { return p.covers(other) || other.covers(p) }
+// overlaps reports whether some name matches both patterns. If one does, so does the shortest name of one of them.
+func (p Pattern) overlaps(other Pattern) bool {
+	return p.covers(Pattern{Host: other.sample()}) || other.covers(Pattern{Host: p.sample()})
+}
+
+// sample returns a shortest name that the pattern matches. For a wildcard, it is one that no exact rule names.
+func (p Pattern) sample() verdict.Host {
+	if p.Reach == OneLabel || p.Reach == AnyDepth {
+		return "*." + p.Host
+	}
+	return p.Host
+}
 
 // errAddress is wrapped by the error for an address that stands where a name belongs.
 var errAddress = errors.New("is an address, not a name")

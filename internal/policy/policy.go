@@ -84,11 +84,16 @@ func (p *Policy) Len() (n int) {
 	return n
 }
 
-// BareNames returns the names that a stub resolver may have expanded into host.
+// BareNames returns the names that a stub resolver may have expanded into host,
+// and those that it tries next. A search for search.tools ends at the Service
+// search.tools.svc.cluster.local, and never comes to the bare name.
 func (p *Policy) BareNames(host verdict.Host, names []verdict.Host) []verdict.Host {
 	for _, suffix := range p.search {
 		if bare := suffix.cut(host); bare != "" {
 			names = append(names, bare)
+			if suffix.Reach == OneLabel {
+				names = append(names, bare+"."+suffix.Host)
+			}
 		}
 	}
 	return names

@@ -66,6 +66,8 @@ const (
 	RuleDeny         Directive = "deny"
 	RuleDenyCIDR     Directive = "deny_cidr"
 	RuleAllowPrivate Directive = "allow_private"
+	RuleAllowService Directive = "allow_service"
+	RulePod          Directive = "pod" // no line: it says why a client's pod is not known
 	RuleAllowLiteral Directive = "allow_literal"
 	RuleUnlisted     Directive = "unlisted"
 	RulePorts        Directive = "ports"
