@@ -26,7 +26,7 @@ const (
 // ErrNotAGuard is the cause of a failure if the server answered, but not as dnsguard does.
 var ErrNotAGuard = verdict.ErrNoVerdict
 
-// Status is what a server says about itself: whether a fence stands, and which user it exempts.
+// Status is what a server says about itself: whether a fence is active, and whom it exempts.
 type Status = verdict.Status
 
 // Status asks the server to describe itself.
@@ -36,6 +36,15 @@ func (g *Guard) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	return verdict.ParseStatus(txt)
+}
+
+// UpstreamFailure has the server try its upstream. It returns why that failed, or "" if it works.
+func (g *Guard) UpstreamFailure(ctx context.Context) (Reason, error) {
+	txt, err := g.query(ctx, verdict.UpstreamQuestion)
+	if err != nil {
+		return "", err
+	}
+	return verdict.ParseUpstream(txt)
 }
 
 // reply is the guard's answer, or else a denial and the error that left us without one.

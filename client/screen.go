@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -27,6 +28,9 @@ const askAtOnce = 64
 
 // ErrNotJSON is wrapped by the error for a text that cannot be screened because it is not JSON.
 var ErrNotJSON = errors.New("not JSON")
+
+// ErrOutOfTime is the cause of a denial if the server answered, but not for all of a text's hosts within the timeout.
+var ErrOutOfTime = errors.New("time ran out")
 
 var errTooLarge = errors.New("past a limit")
 
@@ -84,6 +88,18 @@ func (s *Screen) JSON(ctx context.Context, data []byte) ([]Verdict, error) {
 	return verdicts, first
 }
 
+// Err returns why a verdict of an earlier call is missing, if one is. It wraps [ErrOutOfTime] if that is the cause.
+func (s *Screen) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.replies {
+		if r.err != nil {
+			return &Denial{Verdict{Reason: r.Reason}, r.err}
+		}
+	}
+	return nil
+}
+
 func (s *Screen) askAboutNew(ctx context.Context, origins []weburl.Origin) {
 	fresh := map[verdict.Target]*reply{}
 	for _, o := range origins {
@@ -105,7 +121,17 @@ func (s *Screen) askAboutNew(ctx context.Context, origins []weburl.Origin) {
 		})
 	}
 	_ = group.Wait()
+	answered := 0
+	for _, r := range fresh {
+		if r.err == nil {
+			answered++
+		}
+	}
 	for target, r := range fresh {
+		if answered > 0 && (errors.Is(r.err, context.DeadlineExceeded) || errors.Is(r.err, os.ErrDeadlineExceeded)) {
+			r.Reason = UpstreamTimeout
+			r.err = fmt.Errorf("%w after %v, with %d of %d hosts checked", ErrOutOfTime, s.guard.opts.Timeout, answered, len(fresh))
+		}
 		s.replies[target] = *r
 	}
 }

@@ -4,20 +4,31 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/dnsguard/dnsguard/client"
 )
 
-// dangerous lists the capabilities that get a process past the fence, with their bits from capabilities(7).
-var dangerous = []struct {
+// capability is a name and its bit, from capabilities(7).
+type capability struct {
 	name string
 	bit  uint
-}{
-	{"SETUID", 7},     // becomes the exempt user
-	{"NET_ADMIN", 12}, // removes the table
-	{"NET_RAW", 13},   // sends packets beneath it
-	{"SYS_ADMIN", 21}, // enters another network namespace
 }
 
-func checkCapabilities(fenced bool) finding {
+// dangerous lists the capabilities that get this process past a fence with this status.
+func dangerous(fence client.Status) []capability {
+	all := []capability{
+		{"SETUID", 7},     // becomes the exempt user
+		{"NET_ADMIN", 12}, // removes the table
+		{"NET_RAW", 13},   // sends packets beneath it
+		{"SYS_ADMIN", 21}, // enters another network namespace
+	}
+	if fence.ExemptGID != 0 && isUser(fence.ExemptUID) {
+		all[0] = capability{"SETGID", 6} // takes the exempt group
+	}
+	return all
+}
+
+func checkCapabilities(fence client.Status) finding {
 	const (
 		check = "capabilities"
 		fix   = "drop them and forbid new privileges (in Kubernetes: capabilities.drop [ALL] and allowPrivilegeEscalation false)"
@@ -31,24 +42,26 @@ func checkCapabilities(fenced bool) finding {
 		key, value, _ := strings.Cut(line, ":")
 		status[key] = strings.TrimSpace(value)
 	}
-	held, reachable := dangerousIn(status["CapPrm"]), dangerousIn(status["CapBnd"])
+	held, reachable := namesIn(status["CapPrm"], dangerous(fence)), namesIn(status["CapBnd"], dangerous(fence))
 	switch {
-	case held != "" && fenced:
+	case held != "" && fence.Fenced:
 		return finding{levelFail, check, "this process can defeat the fence with " + held, fix}
 	case held != "":
 		return finding{levelWarn, check, "this process could defeat a fence with " + held, fix}
 	case reachable != "" && status["NoNewPrivs"] != "1":
 		return finding{levelWarn, check, "a setuid program such as sudo could give this process " + reachable, fix}
+	case fence.ExemptGID != 0 && isUser(fence.ExemptUID) && status["NoNewPrivs"] != "1":
+		return finding{levelWarn, check, "a setgid program could give this process the group that the fence exempts", fix}
 	default:
 		return finding{levelOK, check, "none that defeats a fence", ""}
 	}
 }
 
-// dangerousIn names the dangerous capabilities in a hexadecimal set.
-func dangerousIn(set string) string {
+// namesIn names those of some capabilities that are in a hexadecimal set.
+func namesIn(set string, some []capability) string {
 	bits, _ := strconv.ParseUint(set, 16, 64)
 	var names []string
-	for _, c := range dangerous {
+	for _, c := range some {
 		if bits&(1<<c.bit) != 0 {
 			names = append(names, c.name)
 		}

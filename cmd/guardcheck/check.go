@@ -36,12 +36,31 @@ func checkTargets(ctx context.Context, guard *client.Guard, targets []string) (e
 	group.SetLimit(checkAtOnce)
 	for i, target := range targets {
 		group.Go(func() error {
-			verdicts[i], errs[i] = guard.Check(ctx, target)
+			verdicts[i], errs[i] = check(ctx, guard, target)
 			return nil
 		})
 	}
 	_ = group.Wait()
-	return report(verdicts), whyUnreachable(guard, errs...)
+	code := report(verdicts)
+	advised := map[string]bool{"": true}
+	for _, v := range verdicts {
+		if fix := fixFor(v); !advised[fix] {
+			advised[fix] = true
+			fmt.Fprintln(os.Stderr, "fix:", fix)
+		}
+	}
+	return code, whyUnreachable(guard, errs...)
+}
+
+func check(ctx context.Context, guard *client.Guard, target string) (client.Verdict, error) {
+	if !*anyScheme || !hasOtherScheme(target) {
+		return guard.Check(ctx, target)
+	}
+	hostport, refusal := hostPortOf(target)
+	if refusal != "" {
+		return client.Verdict{Reason: refusal}, nil
+	}
+	return guard.CheckHost(ctx, hostport)
 }
 
 func scan(ctx context.Context, guard *client.Guard) (exitCode, error) {
@@ -50,17 +69,22 @@ func scan(ctx context.Context, guard *client.Guard) (exitCode, error) {
 	if err != nil {
 		return exitNoVerdict, err
 	}
-	verdicts, err := guard.NewScreen().JSON(ctx, data)
+	screen := guard.NewScreen()
+	verdicts, err := screen.JSON(ctx, data)
 	if errors.Is(err, client.ErrNotJSON) {
 		return exitNoVerdict, fmt.Errorf("standard input is %w", err)
 	}
-	return report(verdicts), whyUnreachable(guard, err)
+	return report(verdicts), whyUnreachable(guard, screen.Err())
 }
 
 // whyUnreachable returns what first kept a check from reaching the guard, if anything did.
 func whyUnreachable(guard *client.Guard, denials ...error) error {
 	for _, denial := range denials {
-		if cause := errors.Unwrap(denial); cause != nil {
+		cause := errors.Unwrap(denial)
+		if errors.Is(cause, client.ErrOutOfTime) {
+			return fmt.Errorf("%w; pass a longer -timeout", cause)
+		}
+		if cause != nil {
 			advice := "name the guard with -server or " + client.ServerEnv
 			if namedServer() != "" {
 				advice = "check that dnsguard is running there"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -36,6 +37,7 @@ func (f finding) String() string {
 
 // probe is what one configured server said about itself.
 type probe struct {
+	guard  *client.Guard
 	server string
 	status client.Status
 	err    error
@@ -64,15 +66,11 @@ func doctor(ctx context.Context) exitCode {
 	if named := namedServer(); named != "" {
 		examine("server", named, "correct the address in -server or "+client.ServerEnv)
 	}
-	findings = append(findings, checkProxies(os.Environ()))
-	fence := slices.IndexFunc(guards, func(p probe) bool { return p.status.Fenced })
-	if fence >= 0 {
-		findings = append(findings, finding{levelOK, "fence", "a fence stands", ""}, checkUser(guards[fence].status.ExemptUID))
-	} else if len(guards) > 0 {
-		findings = append(findings, finding{levelWarn, "fence", "no fence stands, so a program can dial a bare address or ask another resolver",
-			"run dnsguard as a sidecar with `fence` in its guard block"})
+	if len(guards) > 0 {
+		findings = append(findings, checkUpstream(ctx, guards[0])...)
 	}
-	findings = append(findings, checkCapabilities(fence >= 0))
+	findings = append(findings, checkProxies(os.Environ(), guards))
+	findings = append(findings, checkConfinement(guards)...)
 
 	code := exitAllowed
 	for _, f := range findings {
@@ -90,7 +88,7 @@ func probeServer(ctx context.Context, server string) probe {
 		return probe{server: fmt.Sprintf("%q", server), err: err}
 	}
 	status, err := guard.Status(ctx)
-	return probe{guard.Server(), status, err}
+	return probe{guard, guard.Server(), status, err}
 }
 
 func (p probe) finding(check, fix string) finding {
@@ -104,26 +102,93 @@ func (p probe) finding(check, fix string) finding {
 	}
 }
 
-// checkProxies names the variables without their values, which may hold a password.
-func checkProxies(environ []string) finding {
-	var set []string
-	for _, entry := range environ {
-		name, value, _ := strings.Cut(entry, "=")
-		if value != "" && slices.Contains([]string{"http_proxy", "https_proxy", "ftp_proxy", "all_proxy"}, strings.ToLower(name)) {
-			set = append(set, name)
-		}
+// checkUpstream finds nothing if the guard is too old to be asked.
+func checkUpstream(ctx context.Context, p probe) []finding {
+	const (
+		check = "upstream"
+		fix   = "check the servers in the guard's `forward` line, and that it can reach them; `dnsguard run` asks the host's resolver"
+	)
+	switch failure, err := p.guard.UpstreamFailure(ctx); {
+	case errors.Is(err, client.ErrNotAGuard):
+		return nil
+	case err != nil:
+		return []finding{{levelFail, check, "the guard's upstream does not answer in time, so no new name resolves", fix}}
+	case failure != "":
+		return []finding{{levelFail, check, fmt.Sprintf("the guard's upstream fails (%s), so no new name resolves", failure), fix}}
+	default:
+		return []finding{{levelOK, check, "the guard's upstream answers", ""}}
 	}
-	if len(set) == 0 {
-		return finding{levelOK, "proxy", "no proxy variable is set", ""}
-	}
-	slices.Sort(set)
-	return finding{levelFail, "proxy", "a proxy is set, and the guard never sees the names that it resolves", "unset " + strings.Join(set, " ")}
 }
 
-func checkUser(exempt uint32) finding {
-	if uint32(os.Getuid()) == exempt || uint32(os.Geteuid()) == exempt {
-		return finding{levelFail, "user", fmt.Sprintf("this process runs as user %d, whom the fence exempts", exempt),
+// checkProxies names the variables without their values, which may hold a password.
+func checkProxies(environ []string, guards []probe) finding {
+	var foreign []string
+	detail := "no proxy variable is set"
+	for _, entry := range environ {
+		name, value, _ := strings.Cut(entry, "=")
+		switch {
+		case value == "" || !slices.Contains([]string{"http_proxy", "https_proxy", "ftp_proxy", "all_proxy"}, strings.ToLower(name)):
+		case slices.ContainsFunc(guards, func(p probe) bool { return p.isProxyAt(value) }):
+			detail = "the proxy is the guard"
+		default:
+			foreign = append(foreign, name)
+		}
+	}
+	if len(foreign) == 0 {
+		return finding{levelOK, "proxy", detail, ""}
+	}
+	slices.Sort(foreign)
+	return finding{levelFail, "proxy", "a proxy is set, and the guard never sees the names that it resolves", "unset " + strings.Join(foreign, " ")}
+}
+
+// isProxyAt reports whether the value of a proxy variable names this guard's own proxy.
+func (p probe) isProxyAt(value string) bool {
+	hostport := strings.TrimSuffix(strings.TrimPrefix(value, "http://"), "/")
+	named, err := netip.ParseAddrPort(strings.Replace(hostport, "localhost:", "127.0.0.1:", 1))
+	listener := p.status.Proxy
+	if err != nil || !listener.IsValid() || named.Port() != listener.Port() {
+		return false
+	}
+	server, _ := netip.ParseAddrPort(p.server)
+	if named.Addr().IsLoopback() {
+		guardIsLocal := p.status.Fenced || p.status.Sandboxed || server.Addr().IsLoopback()
+		return guardIsLocal && (listener.Addr().IsLoopback() || listener.Addr().IsUnspecified())
+	}
+	return named == listener || listener.Addr().IsUnspecified() && named.Addr() == server.Addr()
+}
+
+// checkConfinement tells whether a program can get around the guard.
+func checkConfinement(guards []probe) []finding {
+	var status client.Status
+	if i := slices.IndexFunc(guards, func(p probe) bool { return p.status.Fenced || p.status.Sandboxed }); i >= 0 {
+		status = guards[i].status
+	}
+	capabilities := checkCapabilities(status)
+	switch {
+	case status.Sandboxed:
+		return []finding{{levelOK, "fence", "`dnsguard run` confines this process", ""}, capabilities}
+	case status.Fenced:
+		return []finding{{levelOK, "fence", "the fence is active", ""}, checkUser(status), capabilities}
+	case len(guards) > 0:
+		return []finding{{levelWarn, "fence", "no fence is active, so a program can dial a bare address or ask another resolver",
+			"start the agent with `dnsguard run`, or run dnsguard as a sidecar with `fence` in its guard block"}, capabilities}
+	default:
+		return []finding{capabilities}
+	}
+}
+
+func checkUser(fence client.Status) finding {
+	exempt, isExempt := fmt.Sprint("user ", fence.ExemptUID), isUser(fence.ExemptUID)
+	if gid := fence.ExemptGID; gid != 0 {
+		exempt += fmt.Sprint(" with group ", gid)
+		groups, _ := os.Getgroups()
+		isExempt = isExempt && slices.Contains(append(groups, os.Getgid(), os.Getegid()), int(gid))
+	}
+	if isExempt {
+		return finding{levelFail, "user", "this process runs as " + exempt + ", whom the fence exempts",
 			"run the agent as another user than the guard (in Kubernetes: securityContext.runAsUser)"}
 	}
-	return finding{levelOK, "user", fmt.Sprintf("the fence exempts user %d, not this one", exempt), ""}
+	return finding{levelOK, "user", "the fence exempts " + exempt + ", not this one", ""}
 }
+
+func isUser(uid uint32) bool { return uint32(os.Getuid()) == uid || uint32(os.Geteuid()) == uid }

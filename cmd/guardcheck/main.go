@@ -15,9 +15,9 @@ import (
 )
 
 const usage = `Usage:
-  guardcheck [-server ADDR] [-json] [--] TARGET...   check hosts, host:port or URLs
-  guardcheck [-server ADDR] [-json] -scan            check every URL in the JSON on standard input
-  guardcheck [-server ADDR] [-json] -doctor          check that this pod is protected
+  guardcheck [-server ADDR] [-json] [-any-scheme] [--] TARGET...   check hosts, host:port or URLs
+  guardcheck [-server ADDR] [-json] -scan                          check every URL in the JSON on standard input
+  guardcheck [-server ADDR] [-json] -doctor                        check that this pod is protected
 
 Exit 0: all allowed; 1: any denied; 2: no verdict to be had, or bad usage.
 
@@ -35,9 +35,10 @@ const (
 var (
 	server      = flag.String("server", "", "the guard's `address` (default $"+client.ServerEnv+", else the system's first nameserver)")
 	asJSON      = flag.Bool("json", false, "print one JSON object a line")
+	anyScheme   = flag.Bool("any-scheme", false, "judge the host and port of ssh://, postgres:// and other URLs, which are otherwise scheme_blocked")
 	scanning    = flag.Bool("scan", false, "check every URL in the JSON on standard input")
 	doctoring   = flag.Bool("doctor", false, "check that this pod is protected")
-	timeout     = flag.Duration("timeout", 0, "how long to wait for a verdict (default 5s)")
+	timeout     = flag.Duration("timeout", 0, "how long to wait for a verdict, or for all those of -scan (default 5s)")
 	showVersion = flag.Bool("version", false, "print the version")
 )
 
@@ -63,6 +64,8 @@ func run(ctx context.Context, targets []string) (exitCode, error) {
 	case *scanning && *doctoring, hasTargets == (*scanning || *doctoring):
 		flag.Usage()
 		return exitNoVerdict, errors.New("give targets, or -scan, or -doctor")
+	case *anyScheme && !hasTargets:
+		return exitNoVerdict, errors.New("-any-scheme is for targets; -scan finds only http and https URLs")
 	case *doctoring:
 		return doctor(ctx), nil
 	}

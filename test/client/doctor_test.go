@@ -46,7 +46,7 @@ func TestDoctor(t *testing.T) {
 	}
 	runDoctor(t, "guard", []doctorRow{
 		{"# ours\r\nsearch a.test\r\n\r\nnameserver\t127.0.0.1\r\n", lockedAgent, "", 0, "ok   nameserver: 127.0.0.1:53 is a guard"},
-		{onlyTheGuard, lockedAgent, "", 0, "warn fence: no fence stands"},
+		{onlyTheGuard, lockedAgent, "", 0, "warn fence: no fence is active"},
 		{onlyTheGuard + "nameserver 127.0.0.2\n", lockedAgent, "", 1, "fail nameserver: 127.0.0.2:53 is not a guard"},
 		{"nameserver 127.0.0.2\n", lockedAgent, "", 1, "the process runs as the guard's user"},
 		{"nameserver 127.0.0.3\n", lockedAgent, "", 1, "fail nameserver: 127.0.0.3:53 does not answer"},
@@ -70,7 +70,7 @@ func TestDoctorBehindAFence(t *testing.T) {
 		return
 	}
 	runDoctor(t, "guard {\nfence\n}", []doctorRow{
-		{onlyTheGuard, lockedAgent, "", 0, "ok   fence: a fence stands\nok   user: the fence exempts user 0, not this one\nok   capabilities"},
+		{onlyTheGuard, lockedAgent, "", 0, "ok   fence: the fence is active\nok   user: the fence exempts user 0, not this one\nok   capabilities"},
 		{onlyTheGuard, "--bounding-set=-all --inh-caps=-all", "", 1, "fail user: this process runs as user 0"},
 		{onlyTheGuard, agent + " --inh-caps=+net_raw --ambient-caps=+net_raw", "", 1, "fail capabilities: this process can defeat the fence with NET_RAW\n"},
 	})

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/miekg/dns"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/dnsguard/dnsguard/client"
@@ -68,6 +69,16 @@ func TestGuardcheck(t *testing.T) {
 		{args: "-scan", stdin: utf16, stdout: allowed},
 		{args: "-scan", stdin: strings.Repeat(" ", client.MaxJSONBytes) + "1", stdout: "deny - input_too_large\n", code: 1},
 		{args: "-scan", stdin: "https://example.com", stderr: "standard input is not JSON", code: 2},
+		{args: "ssh://git@example.com/a", stdout: "deny example.com scheme_blocked\n", stderr: "pass -any-scheme", code: 1},
+		{args: "-any-scheme ssh://git@example.com/a SSH://Example.com:443 https://example.com", stdout: "deny example.com:22 port_not_allowed\n" + allowed + allowed, code: 1},
+		{args: "-any-scheme postgres://u:secret@rebind.test:443/db?sslmode=require", stdout: "deny rebind.test:443 private_ip_range\n", code: 1},
+		{args: "-any-scheme odd://example.com", stdout: "deny - scheme_blocked\n", stderr: "write one in the URL", code: 1},
+		{args: "-any-scheme postgres://example.com:443/?ho%73t=a.test postgres://example.com:443#@a.test postgres://a.test,example.com:443 ssh://u@a.test@example.com:443",
+			stdout: strings.Repeat("deny - unparseable_url\n", 4), code: 1},
+		{args: "-any-scheme -scan", stderr: "is for targets", code: 2},
+		{args: "93.184.216.34:22", stdout: "deny 93.184.216.34:22 ip_literal_blocked\n", stderr: `allow it with "allow NAME:22"`, code: 1},
+		{args: "10.0.0.5:22", stdout: "deny 10.0.0.5:22 ip_literal_blocked\n", stderr: `"allow_private NAME:22 10.0.0.5"`, code: 1},
+		{args: "localhost:3000", stdout: "deny localhost:3000 domain_denied\n", stderr: `"allow_literal 127.0.0.1 3000"`, code: 1},
 		{args: "-version", stdout: "guardcheck dev\n"},
 		{args: "", stderr: "Usage", code: 2},
 		{args: "-scan example.com", stderr: "Usage", code: 2},
@@ -78,6 +89,24 @@ func TestGuardcheck(t *testing.T) {
 		if got.Stdout != row.stdout || got.Code != row.code || !strings.Contains(got.Stderr, row.stderr) || row.stderr == "" && got.Stderr != "" {
 			t.Errorf("guardcheck %q: got %+v", row.args, got)
 		}
+	}
+}
+
+func TestScanSaysThatTimeRanOut(t *testing.T) {
+	server := rig.NewUpstream(t, "")
+	server.SetScript(func(query, _ *dns.Msg, _ bool) *dns.Msg {
+		name := query.Question[0].Name
+		if !strings.HasPrefix(name, "quick") {
+			return nil
+		}
+		reply := new(dns.Msg).SetReply(query)
+		reply.Answer = []dns.RR{&dns.TXT{Hdr: dns.RR_Header{Name: name, Rrtype: dns.TypeTXT, Class: dns.ClassCHAOS}, Txt: []string{"verdict=deny", "reason=domain_denied"}}}
+		return reply
+	})
+	// The denial comes first, and must not hide why the other host has no verdict.
+	got := guardcheck(t, `["https://quick.test", "https://slow.test"]`, "-server", server.Addr, "-timeout", "3s", "-scan")
+	if got.Code != 2 || !strings.Contains(got.Stdout, "slow.test:443 upstream_timeout") || !strings.Contains(got.Stderr, "time ran out after 3s, with 1 of 2 hosts checked") {
+		t.Errorf("got %+v", got)
 	}
 }
 
