@@ -1,0 +1,89 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"math"
+	"time"
+)
+
+const (
+	// maxSplices bounds the pipes in use. Each takes two files and up to 1 MiB,
+	// and Linux gives a user only 64 of that size.
+	maxSplices = 32
+	// lastWrite is how long a side may take to accept what the other sent before its reset.
+	lastWrite = time.Second
+	untilEOF  = math.MaxInt64
+)
+
+// relay copies both ways until both have ended. The copies get goroutines of their
+// own, since the stack that parsing and dialling grew would be most of an idle connection's cost.
+func (s *session) relay() {
+	go s.copyHalf(s.server, s.client)
+	go s.copyHalf(s.client, s.server)
+}
+
+func (s *session) copyHalf(dst, src *stream) {
+	s.halfDone(dst, src, s.copy(dst, src, untilEOF))
+}
+
+// halfDone passes the end of one direction on: an orderly one as a half-close, and any other as a reset.
+func (s *session) halfDone(dst, src *stream, err error) {
+	switch {
+	case !errors.Is(err, io.EOF):
+		// The other direction still delivers what has arrived, and then sees an end.
+		s.broken.Store(true)
+		_ = dst.tcp.CloseRead()
+		_ = src.tcp.SetWriteDeadline(time.Now().Add(lastWrite))
+	case s.halvesDone.Load() == 0 && !s.broken.Load():
+		dst.closeWrite()
+	}
+	if s.halvesDone.Add(1) == 2 {
+		s.finish()
+	}
+}
+
+// copy is the one copy loop. It moves n bytes, or returns io.EOF if src ends first.
+func (s *session) copy(dst, src *stream, n int64) error {
+	for n > 0 {
+		if err := src.wait(); err != nil {
+			return err
+		}
+		bulk := len(src.pending) == maxHead
+		written, err := dst.Write(src.pending[:min(int64(len(src.pending)), n)])
+		src.consume(written)
+		n -= int64(written)
+		if err == nil && bulk && n > 0 {
+			n, err = s.splice(dst, src, n)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// splice moves what has already arrived, up to n bytes, inside the kernel, and returns what is left of n.
+// It never waits for src, so an idle connection holds no pipe.
+func (s *session) splice(dst, src *stream, n int64) (int64, error) {
+	if src.conn != src.tcp || dst.conn != dst.tcp {
+		return n, nil
+	}
+	select {
+	case s.proxy.splices <- struct{}{}:
+		defer func() { <-s.proxy.splices }()
+	default:
+		return n, nil
+	}
+	for {
+		ready := min(queued(src.raw), n)
+		if ready < maxHead {
+			return n, nil
+		}
+		moved, err := io.CopyN(dst.tcp, src.tcp, ready)
+		dst.written.Add(uint64(moved))
+		if n -= moved; err != nil {
+			return n, err
+		}
+	}
+}
