@@ -24,6 +24,9 @@ const (
 
 func parseFence(c *Config, _ *Line) error {
 	c.Fence = true
+	if c.AgentID == "" {
+		c.AgentID, _ = os.Hostname() // A pod's is its name. Without one, lines have no agent_id.
+	}
 	return nil
 }
 

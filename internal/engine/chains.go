@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/cache"
+	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -94,7 +95,7 @@ func (e *Engine) answerFromChain(q *Question, f *facts, profile *policy.Profile,
 }
 
 // rejudge judges records that were given out before, as if their host were asked again.
-func rejudge(profile *policy.Profile, b Basis, own int, v *Verdict) {
+func rejudge(profile *policy.Profile, b grants.Basis, own int, v *Verdict) {
 	profile.JudgeName(b.Host, 0, &v.ruling)
 	if v.adopt(); !v.Denied() {
 		screen(profile, b, own, v)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/config"
+	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/quota"
 	"github.com/dnsguard/dnsguard/internal/verdict"
@@ -18,7 +19,9 @@ type Settings struct {
 	Config     *config.Config
 	Policy     *policy.Policy // Config's rules, with the content of their lists
 	Identifier Identifier     // nil if a client's address alone decides its profile
-	Fence      Fence          // nil for none
+	Grants     *grants.Table  // nil to record no answer
+	// GrantFailed, if set, is told why an answer is withheld, since the client learns only "overloaded".
+	GrantFailed func(error)
 }
 
 // Engine decides questions by the settings in force.
@@ -118,8 +121,8 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 	}
 	e.chains.note(profile.Name, e.edition.Load(), v.Entry)
 
-	// Open the fence.
-	if f.Fence != nil && v.Kind != ForTarget && !f.Fence.Granted(verdict.Host(v.Host), v.clean, v.Ports, v.TTL, f.now) {
+	// Record the answer, which opens the fence.
+	if f.lacksGrant(v) {
 		return grant
 	}
 	return nothing

@@ -1,10 +1,10 @@
 package engine
 
 import (
-	"net/netip"
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/cache"
+	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -34,21 +34,13 @@ func judgeTarget(q *Question, profile *policy.Profile, v *Verdict) (isHost bool)
 	return false
 }
 
-// Basis is the records on which a host is judged. A grant keeps it, since a
-// later policy may deny the host for a CNAME or for a sibling address.
-type Basis struct {
-	Host    verdict.Host
-	Aliases []string     // the names in the CNAME chains of both families
-	Addrs   []netip.Addr // every address that upstream gave
-}
-
-func basisOf(held *cache.Entry) Basis {
-	return Basis{verdict.Host(held.Host), held.Aliases(), held.Seen}
+func basisOf(held *cache.Entry) grants.Basis {
+	return grants.Basis{Host: verdict.Host(held.Host), Aliases: held.Aliases(), Addrs: held.Seen}
 }
 
 // screen judges every alias and every address. Of the first own addresses, which
 // are the host's, it leaves those that passed in v.clean.
-func screen(profile *policy.Profile, b Basis, own int, v *Verdict) {
+func screen(profile *policy.Profile, b grants.Basis, own int, v *Verdict) {
 	v.Resolved = b.Addrs
 	for _, name := range b.Aliases {
 		if deniesAlias(profile, name, v) {
@@ -59,7 +51,7 @@ func screen(profile *policy.Profile, b Basis, own int, v *Verdict) {
 		}
 	}
 	var s, denied policy.Screening
-	v.clean = v.clean[:0]
+	v.clean, v.private = v.clean[:0], false
 	for i, addr := range b.Addrs {
 		switch profile.Screen(b.Host, addr, &s); {
 		case s.Reason != "" && denied.Reason == "":
@@ -67,6 +59,7 @@ func screen(profile *policy.Profile, b Basis, own int, v *Verdict) {
 		case s.Reason == "" && i < own:
 			v.clean = append(v.clean, addr)
 			if s.Range != nil {
+				v.private = true
 				v.Rule = s.Rule // Of the rules that allow the name, allow_private is the one to show.
 			}
 		}

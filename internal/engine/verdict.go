@@ -99,8 +99,9 @@ type Verdict struct {
 	// Rules is the profile that judged, or nil if the client has none.
 	Rules *policy.Profile
 
-	ruling policy.Ruling
-	clean  []netip.Addr // the addresses of both families that passed
+	ruling  policy.Ruling
+	clean   []netip.Addr // the addresses of both families that passed
+	private bool         // allow_private let one of them pass
 }
 
 // Denied reports whether the asker is told nothing but the reason.

@@ -53,7 +53,7 @@ type blockedLog struct {
 
 	unbound chan struct{} // gets a value once the reports ahead of unbind have been read
 
-	line    line
+	conn    redialConn
 	stop    chan struct{}
 	counter sync.WaitGroup
 }
@@ -156,7 +156,7 @@ func (b *blockedLog) keepCounting() {
 
 // count reads the counter and sets it back to 0. Without a table there is nothing to count.
 func (b *blockedLog) count() {
-	_ = b.line.use(func(c *conn) error {
+	_ = b.conn.use(func(c *conn) error {
 		object, err := c.ResetObject(unseenCounter())
 		if counter, ok := object.(*nftables.CounterObj); ok && counter.Packets > 0 {
 			b.observer.BlockedUnseen(counter.Packets)
@@ -182,6 +182,6 @@ func (b *blockedLog) close() {
 	close(b.stop)
 	b.counter.Wait()
 	b.count()
-	b.line.close()
+	b.conn.close()
 	b.subscription.close()
 }

@@ -2,11 +2,28 @@ package fence
 
 import (
 	"fmt"
+	"os"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
+
+// RootGroup is the group that a guard takes if it runs as root. It is below
+// 65536, where the ids of a rootless container end, and no distribution assigns it.
+const RootGroup = 53053
+
+// exemptSelf gives a root guard a group of its own, since the agent may well be root too.
+func (*nftKernel) exemptSelf() (Exempt, error) {
+	if uid := os.Geteuid(); uid != 0 {
+		return Exempt{UID: uint32(uid)}, nil
+	}
+	if err := syscall.Setegid(RootGroup); err != nil {
+		return Exempt{}, fmt.Errorf("the guard runs as root and cannot take the group %d (%w), so the fence could not tell it from an agent that is root: "+
+			"run the guard as a user of its own, or with that group, or give it the capability SETGID", RootGroup, err)
+	}
+	return Exempt{GID: RootGroup}, nil
+}
 
 // raiseNetAdmin makes NET_ADMIN effective where it is only permitted. That is how a binary
 // marked cap_net_admin=p gets it; one marked =ep cannot even start where it is withheld.

@@ -15,9 +15,9 @@ const (
 	// wantBuffer is the size asked for each socket buffer. A transaction must fit
 	// in one. A guard in a user namespace gets only what net.core.wmem_max allows.
 	wantBuffer = 16 << 20
-	// patience ends the wait for replies that a failed transaction never sends.
+	// replyTimeout ends the wait for replies that a failed transaction never sends.
 	// It is below linger, and far above what the largest transaction takes.
-	patience = 20 * time.Second
+	replyTimeout = 20 * time.Second
 )
 
 // conn is a lasting connection to nftables. After an error it may hold stray replies, and must be closed.
@@ -58,13 +58,13 @@ func (c *conn) adopt(socket *netlink.Conn) error {
 	return nil
 }
 
-// line keeps a conn, and dials a new one after each error.
-type line struct {
+// redialConn keeps a conn, and dials a new one after each error.
+type redialConn struct {
 	conn   *conn
 	dialed func(*conn) error // optional; it sees each conn before its first use
 }
 
-func (l *line) use(request func(*conn) error) error {
+func (l *redialConn) use(request func(*conn) error) error {
 	if l.conn == nil {
 		c, err := dial()
 		if err != nil {
@@ -78,7 +78,7 @@ func (l *line) use(request func(*conn) error) error {
 		}
 		l.conn = c
 	}
-	err := l.conn.socket.SetReadDeadline(time.Now().Add(patience))
+	err := l.conn.socket.SetReadDeadline(time.Now().Add(replyTimeout))
 	if err == nil {
 		err = request(l.conn)
 	}
@@ -88,7 +88,7 @@ func (l *line) use(request func(*conn) error) error {
 	return err
 }
 
-func (l *line) close() {
+func (l *redialConn) close() {
 	if l.conn != nil {
 		_ = l.conn.CloseLasting()
 		l.conn = nil

@@ -1,21 +1,21 @@
-// Package fence makes the guard's answers the only way out of its network
-// namespace. It owns one nftables table, which rejects every new connection
-// but those to an address and port that the guard has given out.
+// Package fence makes the guard the only way out of its network namespace. It
+// owns one nftables table, which redirects DNS and web connections to the guard
+// and rejects every other new connection that no grant or rule allows.
 //
-// The ledger is the truth and the table its copy: when the table is changed by
-// someone else, or a write to it fails, it is built again from the ledger.
+// The table is a copy of a grants.Table. When another program changes it, or a
+// write to it fails, it is built again from there.
 package fence
 
 import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v3"
-
+	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -26,16 +26,20 @@ const TableName = "dnsguard"
 // in one transaction, which must fit the socket buffer that a rootless container gets.
 const MaxLiterals = 5000
 
-// Rules is what the fence lets through without a grant.
+// Rules is all of the fence but the grants. In a listener, an unspecified
+// address stands for every address of both families.
 type Rules struct {
-	// Listeners is where the guard answers plain DNS. An unspecified address
-	// stands for every address of both families.
-	Listeners []netip.AddrPort
-	Literals  []Literal // no two may share an address
+	Listeners []netip.AddrPort // where the guard answers plain DNS
+	Open      []netip.AddrPort // TCP that passes as it is: the guard's HTTP proxy, and allow_metadata
+	Literals  []Span           // what may be dialled without asking
+	// Proxied is where the name in a connection decides, unless Literals covers it. TCP is
+	// redirected to the one of Proxies in its family; UDP, and a family without one, are rejected.
+	Proxied []Span
+	Proxies []netip.AddrPort
 }
 
-// Literal is a span of addresses that may be dialled without asking.
-type Literal struct {
+// Span is some ports of a run of addresses. The spans of a list are sorted and share no address.
+type Span struct {
 	First, Last netip.Addr
 	Ports       verdict.Ports
 }
@@ -45,9 +49,24 @@ type Literal struct {
 type Attempt struct {
 	From netip.Addr
 	To   netip.AddrPort
+	TCP  bool
 }
 
-// Observer hears what the fence does. It must not block or call the fence.
+// Exempt is whose sockets the fence lets through: the guard's.
+type Exempt struct {
+	UID uint32
+	GID uint32 // if not 0, the user is exempt only with this group
+}
+
+// String names the user, and the group if that counts.
+func (e Exempt) String() string {
+	if e.GID != 0 {
+		return fmt.Sprintf("user %d with group %d", e.UID, e.GID)
+	}
+	return fmt.Sprint("user ", e.UID)
+}
+
+// Observer is told what the fence does. It must not block or call the fence.
 type Observer interface {
 	// Blocked reports one rejected connection.
 	Blocked(Attempt)
@@ -59,125 +78,80 @@ type Observer interface {
 	Repaired(cause, err error)
 }
 
-// Stats is the fence's state.
-type Stats struct {
-	Standing bool // the table is in the kernel
-	Grants   int  // pairs of host and address
-}
-
 var errClosed = errors.New("the fence is shut down")
 
 // Fence is the fence of this process's network namespace. There can be only one.
 type Fence struct {
+	grants   *grants.Table
 	observer Observer
-	epoch    time.Time
-	answers  *xsync.MapOf[verdict.Host, *answer] // read without a lock, written under mu
+	exempt   Exempt
 	queue    queue
 	stop     chan struct{}
 	keeper   sync.WaitGroup
+	failed   atomic.Bool // fault is not nil
 
-	gates    atomic.Uint64
-	standing atomic.Bool
-	grants   atomic.Int64
-
-	mu      sync.Mutex
-	kernel  kernel
-	ledger  ledger
-	relay   relay
-	layout  layout
-	current *Gate // nil until the first Apply
-	fault   error // why no grant can be made now
+	mu        sync.Mutex
+	kernel    kernel
+	installed installed // nil until the first Apply
+	relay     relay
+	layout    layout
+	fault     error // why the kernel cannot follow the grants now
 }
 
-// Open takes charge of the namespace's fence, or says what keeps it from doing
-// so. The table is left as it is until Apply.
-func Open(observer Observer) (*Fence, error) {
+// Open takes charge of the namespace's fence, or says what keeps it from doing so.
+// It adds the grants of an earlier guard's table to table, which the caller must
+// review before Apply. Until then the kernel's table is left as it is.
+func Open(table *grants.Table, observer Observer) (*Fence, error) {
 	k, err := openKernel(observer)
 	if err != nil {
 		return nil, err
 	}
-	return newFence(k, observer), nil
+	exempt, err := k.exemptSelf()
+	if err != nil {
+		k.close()
+		return nil, err
+	}
+	now := time.Now() // taken first, so that a slow read makes no grant last longer
+	inherit(table, k.elements(), now)
+	return newFence(k, exempt, table, observer), nil
 }
 
-func newFence(k kernel, observer Observer) *Fence {
-	f := &Fence{
-		observer: observer,
-		epoch:    time.Now(),
-		answers:  xsync.NewMapOf[verdict.Host, *answer](),
-		stop:     make(chan struct{}),
-		kernel:   k,
-		ledger:   newLedger(),
-	}
+func newFence(k kernel, exempt Exempt, table *grants.Table, observer Observer) *Fence {
+	f := &Fence{grants: table, observer: observer, exempt: exempt, stop: make(chan struct{}), kernel: k}
 	f.keeper.Go(f.keep)
 	return f
 }
 
-// Apply puts rules and gate's policy in force, and takes back the grants which
-// that policy would not give. The first call replaces whatever table an earlier
-// guard left, and keeps those of its grants that the policy still gives.
-// After an error the fence goes on trying by itself.
-func (f *Fence) Apply(rules Rules, gate *Gate) error {
+// Apply puts rules in force. The first call replaces whatever table an earlier guard
+// left, and makes the fence the mirror of its grants. After an error the fence goes on trying by itself.
+func (f *Fence) Apply(rules Rules) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if errors.Is(f.fault, errClosed) {
 		return errClosed
 	}
-	first := f.current == nil
-	f.current = gate
-	f.layout = layout{Rules: rules, redirects: f.relay.redirects(rules.Listeners)}
-	if first {
-		now := f.now() // taken first, so that a slow read makes no grant last longer
-		f.ledger.inherit(f.kernel.elements(), now)
-	}
-	changes := f.review()
-	if first || f.fault != nil {
+	old := f.layout
+	f.layout = layout{Rules: rules, exempt: f.exempt, redirects: f.relay.redirects(rules.Listeners)}
+	f.grants.SetMirror(f)
+	switch {
+	case f.installed == nil || f.fault != nil || !reflect.DeepEqual(old.Proxied, rules.Proxied):
 		return f.rebuild()
+	case reflect.DeepEqual(old, f.layout):
+		return nil
 	}
 	if err := f.kernel.setRules(f.layout); err != nil {
-		return f.repair(err)
-	}
-	return f.write(changes)
-}
-
-// Review takes back the grants that the policy in force no longer gives.
-func (f *Fence) Review() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.current == nil {
-		return nil
-	}
-	changes := f.review()
-	if f.fault != nil {
-		return f.fault
-	}
-	return f.write(changes)
-}
-
-func (f *Fence) review() changes {
-	f.answers.Clear()
-	changes := f.ledger.review(f.current.judge)
-	f.grants.Store(int64(len(f.ledger.grants)))
-	return changes
-}
-
-// write brings the table up to date with changes that the ledger already holds.
-func (f *Fence) write(c changes) error {
-	if len(c) == 0 || f.current == nil {
-		return nil
-	}
-	f.observer.Wrote()
-	if err := f.kernel.write(c.elements(f.now())); err != nil {
 		return f.repair(err)
 	}
 	return nil
 }
 
-// Stats may be called at any time, and does not block.
-func (f *Fence) Stats() Stats {
-	return Stats{f.standing.Load(), int(f.grants.Load())}
-}
+// Active reports whether the kernel follows the grants, once Apply has been called. It does not block.
+func (f *Fence) Active() bool { return !f.failed.Load() }
 
-// Close lets go of the fence. The table stays, so the namespace stays closed.
+// Exempt returns whom the fence lets through.
+func (f *Fence) Exempt() Exempt { return f.exempt }
+
+// Close lets go of the fence. The table stays, so the namespace stays closed, and no grant can be added.
 func (f *Fence) Close() { _ = f.shutDown(func() error { return nil }) }
 
 // Remove takes the table away and lets go of the fence.
@@ -196,7 +170,7 @@ func (f *Fence) shutDown(lastStep func() error) error {
 		f.mu.Unlock()
 		return nil
 	}
-	f.fail(errClosed)
+	f.setFault(errClosed)
 	err := lastStep()
 	f.mu.Unlock()
 
@@ -210,7 +184,7 @@ func (f *Fence) shutDown(lastStep func() error) error {
 // RemoveLeftover takes away the table that a guard left, and reports whether
 // there was one. It refuses while that guard runs, which would put it back.
 func RemoveLeftover() (found bool, err error) {
-	k, err := openKernel(deaf{})
+	k, err := openKernel(nopObserver{})
 	if err != nil {
 		return false, err
 	}
@@ -218,11 +192,9 @@ func RemoveLeftover() (found bool, err error) {
 	return k.remove()
 }
 
-type deaf struct{}
+type nopObserver struct{}
 
-func (deaf) Blocked(Attempt)       {}
-func (deaf) BlockedUnseen(uint64)  {}
-func (deaf) Wrote()                {}
-func (deaf) Repaired(error, error) {}
-
-func (f *Fence) now() moment { return moment(time.Since(f.epoch)) }
+func (nopObserver) Blocked(Attempt)       {}
+func (nopObserver) BlockedUnseen(uint64)  {}
+func (nopObserver) Wrote()                {}
+func (nopObserver) Repaired(error, error) {}

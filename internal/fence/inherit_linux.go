@@ -25,7 +25,7 @@ const dumpBytes = 32 << 10
 
 func (k *nftKernel) elements() (all []element) {
 	for _, f := range families {
-		var l line // of its own, since a dump that is cut short leaves replies behind
+		var l redialConn // of its own, since a dump that is cut short leaves replies behind
 		_ = l.use(func(c *conn) error {
 			found, err := f.dump(c)
 			all = append(all, found...)
@@ -97,5 +97,5 @@ func (f family) decode(raw []byte) (element, bool) {
 	note, _ := userdata.GetString(attribute(raw, unix.NFTA_SET_ELEM_USERDATA), userdata.NFTNL_UDATA_SET_ELEM_COMMENT)
 	basis, ok := parseNote(note, addr)
 	timeout := time.Duration(binary.BigEndian.Uint64(expires)) * time.Millisecond
-	return element{opening: opening{addr, ports}, basis: basis, timeout: timeout}, ok && max(ports.First, 1) <= ports.Last
+	return element{addr: addr, ports: ports, basis: basis, timeout: timeout}, ok && max(ports.First, 1) <= ports.Last
 }

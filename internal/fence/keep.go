@@ -4,20 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"time"
-
-	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 const (
 	// retryEvery is how soon a table that could not be built is tried again.
 	retryEvery = time.Second
-	// sweepEvery is how often ended grants leave the ledger. A sweep reads all of it.
+	// sweepEvery is how often expired elements are forgotten. A sweep reads them all.
 	sweepEvery = 15 * time.Second
 )
 
 var errTampered = errors.New("another program changed or removed the table")
 
-// keep puts the table back when it has to, and forgets ended grants, until the fence is shut down.
+// keep puts the table back when it has to, and forgets expired elements, until the fence is shut down.
 func (f *Fence) keep() {
 	retry, sweep := time.NewTicker(retryEvery), time.NewTicker(sweepEvery)
 	defer retry.Stop()
@@ -35,7 +33,7 @@ func (f *Fence) keep() {
 				}
 			})
 		case <-sweep.C:
-			f.whileInForce(func() { f.sweep(f.now()) })
+			f.whileInForce(func() { f.installed.sweep(time.Now()) })
 		}
 	}
 }
@@ -43,7 +41,7 @@ func (f *Fence) keep() {
 func (f *Fence) whileInForce(step func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.current != nil && !errors.Is(f.fault, errClosed) {
+	if f.installed != nil && !errors.Is(f.fault, errClosed) {
 		step()
 	}
 }
@@ -54,31 +52,18 @@ func (f *Fence) repair(cause error) error {
 	return err
 }
 
-// rebuild replaces the table with a new copy of the ledger.
+// rebuild replaces the table with a new copy of the grants.
 func (f *Fence) rebuild() error {
-	if err := f.kernel.replace(f.layout, f.ledger.elements(f.now())); err != nil {
-		f.fail(fmt.Errorf("setting up the fence: %w", err))
-		return f.fault
+	f.installed = installed{}
+	err := f.kernel.replace(f.layout, f.changes(f.grants.Addrs(namespace), time.Now()))
+	if err != nil {
+		err = fmt.Errorf("setting up the fence: %w", err)
 	}
-	f.fault = nil
-	f.standing.Store(true)
-	return nil
+	f.setFault(err)
+	return err
 }
 
-// fail makes every answer wait for a grant, and every grant fail with err.
-func (f *Fence) fail(err error) {
+func (f *Fence) setFault(err error) {
 	f.fault = err
-	f.standing.Store(false)
-	f.answers.Clear()
-}
-
-func (f *Fence) sweep(now moment) {
-	f.ledger.sweep(now)
-	f.grants.Store(int64(len(f.ledger.grants)))
-	f.answers.Range(func(host verdict.Host, a *answer) bool {
-		if a.until <= now {
-			f.answers.Delete(host)
-		}
-		return true
-	})
+	f.failed.Store(err != nil)
 }

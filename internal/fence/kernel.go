@@ -4,6 +4,9 @@ import (
 	"errors"
 	"net/netip"
 	"time"
+
+	"github.com/dnsguard/dnsguard/internal/grants"
+	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 // ErrHeld says that a running guard is in charge of the namespace's fence.
@@ -11,6 +14,8 @@ var ErrHeld = errors.New("a running guard holds the fence of this network namesp
 
 // kernel is the fence's table. Its methods are not called at the same time, but for tampered.
 type kernel interface {
+	// exemptSelf makes the guard's sockets differ from the agent's, and returns how.
+	exemptSelf() (Exempt, error)
 	// elements returns the grants in the table: up to a bound, and as far as it can be read.
 	elements() []element
 	// replace swaps the whole table for a new one, with no moment in between.
@@ -27,6 +32,7 @@ type kernel interface {
 // layout is all of the table but its grants.
 type layout struct {
 	Rules
+	exempt    Exempt
 	redirects []redirect
 }
 
@@ -38,16 +44,17 @@ const (
 	udp transport = 17
 )
 
-// redirect is where port 53 leads, for one transport and the family of its address.
+// redirect is where port 53 is redirected, for one transport and the family of its address.
 type redirect struct {
 	transport transport
 	to        netip.AddrPort
 }
 
-// element is an opening as the table holds it.
+// element is a block of ports at an address, as the table holds it.
 type element struct {
-	opening
-	basis   *Basis // lets the next guard judge the grant again
+	addr    netip.Addr
+	ports   verdict.PortRange
+	basis   *grants.Basis // lets the next guard judge the grant again
 	timeout time.Duration
 	step    step
 }

@@ -2,7 +2,6 @@ package fence
 
 import (
 	"errors"
-	"os"
 	"slices"
 
 	"github.com/google/nftables"
@@ -14,9 +13,8 @@ var table = &nftables.Table{Name: TableName, Family: nftables.TableFamilyINet}
 // nftKernel is the kernel of the namespace that the process is in.
 type nftKernel struct {
 	*watcher
-	line    line
+	conn    redialConn
 	blocked *blockedLog
-	uid     uint32
 }
 
 func openKernel(observer Observer) (kernel, error) {
@@ -27,14 +25,14 @@ func openKernel(observer Observer) (kernel, error) {
 	if err != nil {
 		return nil, explain(err)
 	}
-	k := &nftKernel{watcher: w, line: line{dialed: w.ignore}, uid: uint32(os.Geteuid())}
+	k := &nftKernel{watcher: w, conn: redialConn{dialed: w.ignore}}
 	if _, err = k.exists(); err != nil {
 		err = explain(err)
 	} else {
 		k.blocked, err = listenForBlocked(observer)
 	}
 	if err != nil {
-		k.line.close()
+		k.conn.close()
 		w.close()
 		return nil, err
 	}
@@ -42,7 +40,7 @@ func openKernel(observer Observer) (kernel, error) {
 }
 
 func (k *nftKernel) exists() (found bool, err error) {
-	err = k.line.use(func(c *conn) error {
+	err = k.conn.use(func(c *conn) error {
 		tables, err := c.ListTablesOfFamily(table.Family)
 		found = slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == table.Name })
 		return err
@@ -52,7 +50,7 @@ func (k *nftKernel) exists() (found bool, err error) {
 
 func (k *nftKernel) replace(l layout, elements []element) error {
 	// The grants that fit go in with the table, so they never lapse. The rest follow at once.
-	err := k.line.use(func(c *conn) error {
+	err := k.conn.use(func(c *conn) error {
 		c.AddTable(table) // so that there is one to delete
 		c.DelTable(table)
 		c.AddTable(table)
@@ -64,7 +62,7 @@ func (k *nftKernel) replace(l layout, elements []element) error {
 			}
 		}
 		elements = elements[n:]
-		rules := newRuleset(l, k.uid)
+		rules := newRuleset(l)
 		for _, chain := range rules {
 			c.AddChain(chain.Chain)
 		}
@@ -82,12 +80,13 @@ func (k *nftKernel) replace(l layout, elements []element) error {
 }
 
 func (k *nftKernel) setRules(l layout) error {
-	return k.line.use(func(c *conn) error {
+	return k.conn.use(func(c *conn) error {
 		c.FlushTable(table)
 		for _, f := range families {
 			c.DelSet(f.literalSet())
+			c.DelSet(f.proxiedSet())
 		}
-		if err := queueRules(c, l, newRuleset(l, k.uid)); err != nil {
+		if err := queueRules(c, l, newRuleset(l)); err != nil {
 			return err
 		}
 		return c.Flush()
@@ -96,7 +95,8 @@ func (k *nftKernel) setRules(l layout) error {
 
 func queueRules(c *conn, l layout, rules []chain) error {
 	for _, f := range families {
-		if err := c.addSet(f.literalSet(), f.literalElements(l.Literals)); err != nil {
+		err := errors.Join(c.addSet(f.literalSet(), f.spanElements(l.Literals)), c.addSet(f.proxiedSet(), f.spanElements(l.Proxied)))
+		if err != nil {
 			return err
 		}
 	}
@@ -112,7 +112,7 @@ func (k *nftKernel) write(elements []element) error {
 	// Drops go last, so that a port which moves to another block is never closed between two transactions.
 	slices.SortFunc(elements, func(a, b element) int { return int(a.step) - int(b.step) })
 	for len(elements) > 0 {
-		err := k.line.use(func(c *conn) error {
+		err := k.conn.use(func(c *conn) error {
 			some := elements[:min(len(elements), max(1, c.room/maxElementBytes))]
 			elements = elements[len(some):]
 			return c.commit(some)
@@ -128,7 +128,7 @@ func (k *nftKernel) remove() (found bool, err error) {
 	if found, err = k.exists(); !found {
 		return false, err
 	}
-	return true, k.line.use(func(c *conn) error {
+	return true, k.conn.use(func(c *conn) error {
 		c.DelTable(table)
 		return c.Flush()
 	})
@@ -137,5 +137,5 @@ func (k *nftKernel) remove() (found bool, err error) {
 func (k *nftKernel) close() {
 	k.blocked.close()
 	k.watcher.close()
-	k.line.close()
+	k.conn.close()
 }

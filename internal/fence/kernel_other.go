@@ -11,5 +11,5 @@ func openKernel(Observer) (kernel, error) {
 	return nil, errors.New("the fence needs Linux and its nftables, and this is " + runtime.GOOS + ": run the guard in a Linux container")
 }
 
-// Stands reports false, since only Linux has a fence.
-func Stands() bool { return false }
+// Exists reports false, since only Linux has a fence.
+func Exists() bool { return false }

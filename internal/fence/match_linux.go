@@ -28,6 +28,8 @@ const (
 
 var (
 	accept      = rule{&expr.Verdict{Kind: expr.VerdictAccept}}
+	discard     = rule{&expr.Verdict{Kind: expr.VerdictDrop}}
+	invalid     = rule{ct(expr.CtKeySTATE), mask(host32(expr.CtStateBitINVALID)), isNot(host32(0))}
 	setDNSZone  = setCt(expr.CtKeyZONE, binary.NativeEndian.AppendUint16(nil, dnsZone))
 	viaLoopback = rule{meta(expr.MetaKeyOIF), is(host32(loopbackIndex))}
 	notOpening  = rule{transportField(reg, tcpFlagsAt, 1), mask([]byte{flagSYN | flagACK}), isNot([]byte{flagSYN})}
@@ -42,9 +44,17 @@ func in(f family) rule        { return rule{meta(expr.MetaKeyNFPROTO), is([]byte
 func over(t transport) rule   { return rule{meta(expr.MetaKeyL4PROTO), is([]byte{byte(t)})} }
 func icmpType(kind byte) rule { return rule{transportField(reg, 0, 1), is([]byte{kind})} }
 
-// Neither user nor notUser matches a packet that the kernel made itself.
-func user(uid uint32) rule    { return rule{meta(expr.MetaKeySKUID), is(host32(uid))} }
-func notUser(uid uint32) rule { return rule{meta(expr.MetaKeySKUID), isNot(host32(uid))} }
+// No match on a user or group holds for a packet that the kernel made itself.
+func notUser(uid uint32) rule  { return rule{meta(expr.MetaKeySKUID), isNot(host32(uid))} }
+func notGroup(gid uint32) rule { return rule{meta(expr.MetaKeySKGID), isNot(host32(gid))} }
+
+func fromGuard(e Exempt) rule {
+	r := rule{meta(expr.MetaKeySKUID), is(host32(e.UID))}
+	if e.GID != 0 {
+		r = append(r, meta(expr.MetaKeySKGID), is(host32(e.GID)))
+	}
+	return r
+}
 
 func direction(d byte) rule       { return rule{ct(expr.CtKeyDIRECTION), is([]byte{d})} }
 func notMarked(mark uint32) rule  { return rule{ct(expr.CtKeyMARK), isNot(host32(mark))} }
@@ -80,8 +90,19 @@ func granted(f family, width int) rule {
 	return append(r, &expr.Lookup{SourceRegister: reg, SetName: f.grants})
 }
 
-func literal(f family) rule {
-	lookup := &expr.Lookup{SourceRegister: reg, SetName: f.literals}
+// toListener matches what goes to a listener of this namespace, whose address may be unspecified.
+func toListener(listener netip.AddrPort) rule {
+	if listener.Addr().IsUnspecified() {
+		return join(viaLoopback, toPort(listener.Port()))
+	}
+	return to(listener)
+}
+
+func literal(f family) rule { return inSpans(f, f.literals) }
+func proxied(f family) rule { return inSpans(f, f.proxied) }
+
+func inSpans(f family, set string) rule {
+	lookup := &expr.Lookup{SourceRegister: reg, SetName: set}
 	return join(in(f), rule{addrField(f, f.dest), transportField(f.regAfterAddr(), destPortAt, 2), lookup})
 }
 

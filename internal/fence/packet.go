@@ -25,5 +25,5 @@ func parseAttempt(packet []byte) (Attempt, bool) {
 	}
 	from, _ := netip.AddrFromSlice(source)
 	to, _ := netip.AddrFromSlice(dest)
-	return Attempt{from, netip.AddrPortFrom(to, port)}, true
+	return Attempt{from, netip.AddrPortFrom(to, port), protocol == tcp}, true
 }

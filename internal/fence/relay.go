@@ -25,11 +25,11 @@ type relay struct {
 	guard    atomic.Pointer[netip.AddrPort]
 	inFlight atomic.Int32
 
-	servers []*dns.Server
-	doors   map[netip.Addr][]redirect // by loopback address
+	servers   []*dns.Server
+	listening map[netip.Addr][]redirect // by loopback address
 }
 
-// redirects returns where port 53 is to lead. It leaves out a family in which
+// redirects returns where port 53 is to be redirected. It leaves out a family in which
 // nothing can listen, as where IPv6 is off; port 53 is then closed in that family.
 func (r *relay) redirects(listeners []netip.AddrPort) []redirect {
 	if len(listeners) == 0 {
@@ -64,8 +64,8 @@ func listenerFor(loopback netip.Addr, listeners []netip.AddrPort) (netip.AddrPor
 
 // listen serves on free ports of loopback, from the first call on.
 func (r *relay) listen(loopback netip.Addr) []redirect {
-	if doors, ok := r.doors[loopback]; ok {
-		return doors
+	if listening, ok := r.listening[loopback]; ok {
+		return listening
 	}
 	anyPort := netip.AddrPortFrom(loopback, 0)
 	packets, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(anyPort))
@@ -84,14 +84,14 @@ func (r *relay) listen(loopback netip.Addr) []redirect {
 		<-started
 		r.servers = append(r.servers, server)
 	}
-	if r.doors == nil {
-		r.doors = map[netip.Addr][]redirect{}
+	if r.listening == nil {
+		r.listening = map[netip.Addr][]redirect{}
 	}
-	r.doors[loopback] = []redirect{
+	r.listening[loopback] = []redirect{
 		{udp, packets.LocalAddr().(*net.UDPAddr).AddrPort()},
 		{tcp, streams.Addr().(*net.TCPAddr).AddrPort()},
 	}
-	return r.doors[loopback]
+	return r.listening[loopback]
 }
 
 // ServeDNS asks the guard over the transport that the query came by.

@@ -16,7 +16,7 @@ const (
 	// guardMark is the conntrack mark of the UDP flows that the guard starts: "dnsg".
 	guardMark = 0x646e7367
 
-	// The fence judges what a program dialled, so it stands after conntrack (-200)
+	// The fence judges what a program dialled, so it comes after conntrack (-200)
 	// and ahead of any other table's NAT (-100), such as Docker's or a service mesh's.
 	judgePriority    = -190
 	redirectPriority = -180
@@ -33,6 +33,8 @@ var housekeeping = []byte{131, 132, 133, 135, 136, 143}
 // The chains that no hook calls.
 const (
 	dialChain   = "dial"
+	webChain    = "web"
+	strayChain  = "stray"
 	refuseChain = "refuse"
 	rejectChain = "turn_away"
 )
@@ -42,18 +44,20 @@ type chain struct {
 	rules []rule
 }
 
-// newRuleset returns the table's chains. uid is the guard's user.
-func newRuleset(l layout, uid uint32) []chain {
+// newRuleset returns the table's chains.
+func newRuleset(l layout) []chain {
 	plain := func(name string) *nftables.Chain { return &nftables.Chain{Table: table, Name: name} }
 	hooked := func(name string, kind nftables.ChainType, priority nftables.ChainPriority, policy nftables.ChainPolicy) *nftables.Chain {
 		return &nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: nftables.ChainHookOutput, Priority: &priority, Policy: &policy}
 	}
 	return []chain{
-		{hooked("separate", nftables.ChainTypeFilter, *nftables.ChainPriorityRaw, nftables.ChainPolicyAccept), separateRules(l, uid)},
+		{hooked("separate", nftables.ChainTypeFilter, *nftables.ChainPriorityRaw, nftables.ChainPolicyAccept), separateRules(l)},
 		// The policy keeps the pod closed if someone flushes the rules.
-		{hooked("output", nftables.ChainTypeFilter, judgePriority, nftables.ChainPolicyDrop), outputRules(uid)},
-		{hooked("to_guard", nftables.ChainTypeNAT, redirectPriority, nftables.ChainPolicyAccept), redirectRules(l, uid)},
+		{hooked("output", nftables.ChainTypeFilter, judgePriority, nftables.ChainPolicyDrop), outputRules(l)},
+		{hooked("to_guard", nftables.ChainTypeNAT, redirectPriority, nftables.ChainPolicyAccept), redirectRules(l)},
 		{plain(dialChain), dialRules(l)},
+		{plain(webChain), webRules(l)},
+		{plain(strayChain), strayRules(l)},
 		{plain(refuseChain), refuseRules()},
 		{plain(rejectChain), rejectRules()},
 	}
@@ -63,10 +67,13 @@ func newRuleset(l layout, uid uint32) []chain {
 // and the guard ask the same upstream from the same range of ports, and a UDP
 // flow outlives its socket. In one zone, a query would now and then join a flow
 // of the other's: the pod's would go past the guard, and the guard's back to itself.
-func separateRules(l layout, uid uint32) []rule {
+func separateRules(l layout) []rule {
 	rules := []rule{
 		join(over(tcp), accept),
-		join(over(udp), toPort(dnsPort), notUser(uid), setDNSZone),
+		join(over(udp), toPort(dnsPort), notUser(l.exempt.UID), setDNSZone),
+	}
+	if l.exempt.GID != 0 {
+		rules = append(rules, join(over(udp), toPort(dnsPort), notGroup(l.exempt.GID), setDNSZone))
 	}
 	for _, r := range l.redirects {
 		if r.transport == udp {
@@ -80,20 +87,27 @@ func separateRules(l layout, uid uint32) []rule {
 }
 
 // outputRules passes all that is not a new connection of the pod's.
-func outputRules(uid uint32) []rule {
+func outputRules(l layout) []rule {
 	rules := []rule{
+		join(over(tcp), notOpening, invalid, goTo(strayChain)),
 		// Only a SYN starts a connection. Going by that, not by conntrack, spares the
 		// connections that are older than the table or have been idle for days.
 		join(over(tcp), notOpening, accept),
-		join(over(udp), user(uid), direction(original), setMark(guardMark)),
-		join(user(uid), accept),
+	}
+	for _, proxy := range l.Proxies {
+		// A connection that was not redirected there would make the proxy dial itself.
+		rules = append(rules, join(over(tcp), to(proxy), goTo(refuseChain)))
+	}
+	rules = append(rules,
+		join(over(udp), fromGuard(l.exempt), direction(original), setMark(guardMark)),
+		join(fromGuard(l.exempt), accept),
 		join(over(tcp), goTo(dialChain)),
 		join(direction(reply), accept),
 		// The mark keeps the pod from taking over a flow whose socket the guard has closed.
 		join(established, notMarked(guardMark), accept),
 		join(over(udp), goTo(dialChain)),
 		join(in(ipv4), over(unix.IPPROTO_IGMP), accept),
-	}
+	)
 	for _, kind := range housekeeping {
 		rules = append(rules, join(in(ipv6), over(ipv6.icmp), icmpType(kind), accept))
 	}
@@ -110,17 +124,19 @@ func dialRules(l layout) []rule {
 	}
 	rules = append(rules, join(toAddr(dockerResolver), goTo(refuseChain)))
 	for _, listener := range l.Listeners {
-		if listener.Addr().IsUnspecified() {
-			rules = append(rules, join(viaLoopback, toPort(listener.Port()), accept))
-		} else {
-			rules = append(rules, join(to(listener), accept))
-		}
+		rules = append(rules, join(toListener(listener), accept))
 	}
 	rules = append(rules, join(toPort(dnsPort), goTo(refuseChain)))
+	for _, open := range l.Open {
+		rules = append(rules, join(over(tcp), toListener(open), accept))
+	}
+	for _, f := range families {
+		rules = append(rules, join(literal(f), accept), join(proxied(f), goTo(webChain)))
+	}
 
 	// Single ports and "*" are the usual grants, so they are looked up first.
 	for _, f := range families {
-		rules = append(rules, join(granted(f, 0), accept), join(granted(f, portBits), accept), join(literal(f), accept))
+		rules = append(rules, join(granted(f, 0), accept), join(granted(f, portBits), accept))
 	}
 	for _, f := range families {
 		for width := 1; width < portBits; width++ {
@@ -130,10 +146,39 @@ func dialRules(l layout) []rule {
 	return append(rules, goTo(refuseChain))
 }
 
-func redirectRules(l layout, uid uint32) []rule {
-	rules := []rule{join(user(uid), accept)}
+// webRules passes a connection to a proxied port only if it is going to be redirected.
+func webRules(l layout) []rule {
+	var rules []rule
+	for _, proxy := range l.Proxies {
+		dial := join(over(tcp), in(familyOf(proxy.Addr())))
+		// What is left has met the conntrack entry of a connection that the proxy made
+		// from the same port. That entry ends within seconds, and the SYN is sent again.
+		rules = append(rules, join(dial, firstPacket, accept), join(dial, redirected, accept), join(dial, discard))
+	}
+	return append(rules, goTo(refuseChain))
+}
+
+// strayRules judges a TCP segment that conntrack does not know, and so cannot redirect. A program
+// could wait for the entry of a redirected connection to end, and then send data to the address that it dialled.
+func strayRules(l layout) []rule {
+	rules := []rule{join(fromGuard(l.exempt), accept), join(toPort(dnsPort), discard)}
+	for _, f := range families {
+		rules = append(rules, join(literal(f), accept), join(proxied(f), discard))
+	}
+	return append(rules, accept)
+}
+
+func redirectRules(l layout) []rule {
+	rules := []rule{join(fromGuard(l.exempt), accept)}
 	for _, r := range l.redirects {
 		rules = append(rules, join(in(familyOf(r.to.Addr())), over(r.transport), toPort(dnsPort), redirectTo(r.to)))
+	}
+	for _, open := range l.Open {
+		rules = append(rules, join(toListener(open), accept))
+	}
+	for _, proxy := range l.Proxies {
+		f := familyOf(proxy.Addr())
+		rules = append(rules, join(literal(f), accept), join(over(tcp), proxied(f), redirectTo(proxy)))
 	}
 	return rules
 }

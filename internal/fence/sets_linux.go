@@ -20,26 +20,28 @@ const (
 	perMessage = 128
 	// ruleBytes bounds what the chains and their rules add to a transaction.
 	ruleBytes = 64 << 10
-	// literalBytes bounds what one range of ports of a Literal adds.
-	literalBytes = 64
+	// openBytes bounds what the rule for one of Rules.Open adds.
+	openBytes = 512
+	// spanBytes bounds what one range of ports of a Span adds.
+	spanBytes = 64
 	// portField is the room that a port takes in a key, where each field fills whole 32-bit registers.
 	portField = 4
 )
 
 // family is what differs between IPv4 and IPv6.
 type family struct {
-	grants, literals string // the names of its sets
-	nfproto          byte
-	addrType         nftables.SetDatatype
-	source, dest     uint32 // offsets in the IP header
-	headerLen        uint32 // without options
-	icmp             transport
-	unreachable      byte // the ICMP type
+	grants, literals, proxied string // the names of its sets
+	nfproto                   byte
+	addrType                  nftables.SetDatatype
+	source, dest              uint32 // offsets in the IP header
+	headerLen                 uint32 // without options
+	icmp                      transport
+	unreachable               byte // the ICMP type
 }
 
 var (
-	ipv4     = family{"grants4", "literals4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, 20, unix.IPPROTO_ICMP, 3}
-	ipv6     = family{"grants6", "literals6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, 40, unix.IPPROTO_ICMPV6, 1}
+	ipv4     = family{"grants4", "literals4", "proxied4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16, 20, unix.IPPROTO_ICMP, 3}
+	ipv6     = family{"grants6", "literals6", "proxied6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24, 40, unix.IPPROTO_ICMPV6, 1}
 	families = []family{ipv4, ipv6}
 )
 
@@ -50,16 +52,19 @@ func familyOf(addr netip.Addr) family {
 	return ipv6
 }
 
-// grantSet holds "address . first port . last port", with the note of its Basis as a comment.
+// grantSet holds "address . first port . last port", with the note of its basis as a comment.
 func (f family) grantSet() *nftables.Set {
 	key := nftables.MustConcatSetType(f.addrType, nftables.TypeInetService, nftables.TypeInetService)
 	return &nftables.Set{Table: table, ID: uint32(f.nfproto), Name: f.grants, KeyType: key, HasTimeout: true}
 }
 
-// literalSet holds intervals of "address . port".
-func (f family) literalSet() *nftables.Set {
+func (f family) literalSet() *nftables.Set { return f.spanSet(f.literals, 1) }
+func (f family) proxiedSet() *nftables.Set { return f.spanSet(f.proxied, 2) }
+
+// spanSet holds intervals of "address . port".
+func (f family) spanSet(name string, number uint32) *nftables.Set {
 	key := nftables.MustConcatSetType(f.addrType, nftables.TypeInetService)
-	return &nftables.Set{Table: table, ID: uint32(f.nfproto) << 8, Name: f.literals, KeyType: key, Interval: true, Concatenation: true}
+	return &nftables.Set{Table: table, ID: number<<8 | uint32(f.nfproto), Name: name, KeyType: key, Interval: true, Concatenation: true}
 }
 
 func appendKey(b []byte, addr netip.Addr, ports ...uint16) []byte {
@@ -70,8 +75,8 @@ func appendKey(b []byte, addr netip.Addr, ports ...uint16) []byte {
 	return b
 }
 
-func (f family) literalElements(literals []Literal) (all []nftables.SetElement) {
-	for _, l := range literals {
+func (f family) spanElements(spans []Span) (all []nftables.SetElement) {
+	for _, l := range spans {
 		if familyOf(l.First) != f {
 			continue
 		}
@@ -84,16 +89,16 @@ func (f family) literalElements(literals []Literal) (all []nftables.SetElement) 
 
 // bytes bounds the size of the transaction that sets the layout up.
 func (l layout) bytes() int {
-	n := ruleBytes
-	for _, literal := range l.Literals {
-		n += literalBytes * len(literal.Ports)
+	n := ruleBytes + openBytes*len(l.Open)
+	for _, span := range slices.Concat(l.Literals, l.Proxied) {
+		n += spanBytes * len(span.Ports)
 	}
 	return n
 }
 
 // comment is the element's note for the next guard, or "" if that is too long.
 func (e element) comment() string {
-	if note := e.basis.note(); len(note) <= maxComment {
+	if note := noteOf(e.basis); len(note) <= maxComment {
 		return note
 	}
 	return ""

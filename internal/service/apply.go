@@ -44,7 +44,7 @@ func (s *Service) Commit(plan *Plan) error {
 	next := &state{blocks: plan.Blocks, lists: plan.lists, guards: old.handOver(plan.Blocks)}
 	for i, g := range next.guards {
 		settings := plan.settings(i)
-		settings.Fence = s.fence.gate
+		settings.Grants, settings.GrantFailed = s.grants, s.grantFailed
 		if g == nil {
 			next.guards[i] = s.newGuard(&plan.Blocks[i], settings, logs[i])
 		} else {

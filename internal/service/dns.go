@@ -14,7 +14,6 @@ import (
 	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/fastpath"
 	"github.com/dnsguard/dnsguard/internal/reply"
-	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 // queryState is the memory that one query needs.
@@ -40,7 +39,7 @@ func (g *Guard) Answer(ctx context.Context, client netip.Addr, r *dns.Msg) *dns.
 		Name:   name[:max(1, len(name)-1)], Type: s.query.Type, Class: s.query.Class, Notify: r.Opcode != dns.OpcodeQuery,
 	}
 	if isStatus(&s.question) {
-		return g.statusReply(r, client)
+		return g.statusReply(r, &s.question)
 	}
 	now := g.engine.Decide(&s.question, &s.verdict)
 	if !g.Record(&s.verdict.Decision, now) {
@@ -130,16 +129,4 @@ func ClientOf(w dns.ResponseWriter) netip.Addr {
 		client, _ = netip.ParseAddrPort(addr.String())
 	}
 	return client.Addr().Unmap().WithZone("")
-}
-
-func isStatus(q *engine.Question) bool {
-	return q.Kind() == engine.ForVerdict && q.Name == verdict.StatusQuestion[:len(verdict.StatusQuestion)-1]
-}
-
-func (g *Guard) statusReply(r *dns.Msg, client netip.Addr) *dns.Msg {
-	m := new(dns.Msg).SetReply(r)
-	m.RecursionAvailable = true
-	header := dns.RR_Header{Name: r.Question[0].Name, Rrtype: dns.TypeTXT, Class: dns.ClassCHAOS}
-	m.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: g.status(client).Strings()}}
-	return m
 }

@@ -1,111 +1,135 @@
 package service
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"sync/atomic"
-	"time"
 
+	"github.com/miekg/dns"
 	"golang.org/x/time/rate"
 
 	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/fence"
+	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// fenceUse is the service's fence. The service's mutex guards all changes.
-type fenceUse struct {
-	open atomic.Pointer[fence.Fence] // nil for none
-	gate engine.Fence                // of the newest plan; nil for none
+// fenceState is the service's fence. It changes only under the service's mutex.
+type fenceState struct {
+	open     atomic.Pointer[fence.Fence] // nil for none
+	rules    fence.Rules
+	complain rate.Sometimes
 }
 
-// openFence is the part of putting a plan's fence in force that can fail.
+// openFence makes a plan's fence active, if the service has none yet. It is the last step of a commit that can fail.
 func (s *Service) openFence(plan *Plan) error {
 	if plan.fence == nil {
-		s.fence.gate = nil
-		if s.state.Load() == nil && len(plan.Blocks) > 0 && plan.Blocks[0].Routes != nil && fence.Stands() {
-			s.log.Warningf(`A fence stands here that this guard does not open: add "fence" to the guard block, or run "dnsguard fence remove"`)
+		if s.state.Load() == nil && len(plan.Blocks) > 0 && plan.Blocks[0].Routes != nil && fence.Exists() {
+			s.log.Warningf(`A fence is active here that this guard does not open: add "fence" to the guard block, or run "dnsguard fence remove"`)
 		}
 		return nil
 	}
-	f := s.fence.open.Load()
-	if f == nil {
-		var err error
-		if f, err = fence.Open(fenceReports{s}); err != nil {
-			return config.ErrorAt(plan.Blocks[0].Config.Lines["fence"], "%w", err)
-		}
-		s.fence.open.Store(f)
+	if s.fence.open.Load() != nil {
+		return nil
 	}
-	var minTTL time.Duration
-	for _, b := range plan.Blocks {
-		minTTL = max(minTTL, b.Config.MinTTL)
+	if err := s.startFence(plan); err != nil {
+		return config.ErrorAt(plan.Blocks[0].Config.Lines["fence"], "%w", err)
 	}
-	s.fence.gate = &engineGate{Gate: f.Gate(s.regrant, minTTL), service: s, complain: rate.Sometimes{Interval: time.Minute}}
+	return nil
+}
+
+func (s *Service) startFence(plan *Plan) error {
+	f, err := fence.Open(s.grants, fenceReports{s})
+	if err != nil {
+		return err
+	}
+	// What an earlier guard granted must pass this policy before it goes into the new table.
+	_ = s.grants.Review(regrant(plan.Blocks, plan.settings)) // without a mirror it cannot fail
+	s.fence.rules = *plan.fence
+	if err := f.Apply(s.fence.rules); err != nil {
+		s.grants.SetMirror(nil)
+		f.Close()
+		return err
+	}
+	s.fence.open.Store(f)
 	return nil
 }
 
 // applyFence follows a plan whose guards are in force. Only a plan without a fence takes the table away.
 func (s *Service) applyFence(plan *Plan) {
 	f := s.fence.open.Load()
-	switch {
-	case f == nil:
-	case plan.fence == nil:
-		if err := s.fence.open.Swap(nil).Remove(); err != nil {
-			s.log.Errorf(`The fence still stands; run "dnsguard fence remove": %v`, err)
-		} else {
-			s.log.Warningf("The fence is removed, since the Corefile no longer asks for it")
-		}
-	default:
-		if err := f.Apply(*plan.fence, s.fence.gate.(*engineGate).Gate); err != nil {
-			s.log.Errorf("No name resolves until the fence follows the new Corefile: %v", err)
-		} else if uid := os.Geteuid(); uid == 0 {
-			s.log.Warningf("The fence stands, but the guard runs as root, so it lets every root process through: run the agent as another user")
-		} else {
-			s.log.Infof("The fence stands; it lets user %d through", uid)
-		}
+	if f != nil && plan.fence == nil {
+		s.removeFence()
+	} else if f != nil {
+		s.fence.rules = *plan.fence
+	}
+	s.reviewGrants()
+	if f != nil && f.Active() {
+		s.log.Infof("The fence is active; it lets %v through", f.Exempt())
 	}
 }
 
-// reviewFence takes back the grants that edited lists no longer give.
-func (s *Service) reviewFence() {
+func (s *Service) removeFence() {
+	s.grants.SetMirror(nil)
+	if err := s.fence.open.Swap(nil).Remove(); err != nil {
+		s.log.Errorf(`The fence is still active; run "dnsguard fence remove": %v`, err)
+		return
+	}
+	s.log.Warningf("The fence is removed, since the Corefile no longer asks for it")
+}
+
+// reviewGrants follows every change of policy: it takes back the grants and bare addresses that are no longer allowed.
+func (s *Service) reviewGrants() {
+	st := s.state.Load()
+	settings := func(i int) *engine.Settings { return st.guards[i].Settings() }
+	var applyErr error
 	if f := s.fence.open.Load(); f != nil {
-		if err := f.Review(); err != nil {
-			s.log.Errorf("No name resolves until the fence follows the edited list: %v", err)
+		var err error
+		// A deny list may hold addresses, so an edit can change these too.
+		s.fence.rules.Literals, err = literalsOf(settings(st.blocks.main()).Policy)
+		if err != nil {
+			s.log.Errorf("Some bare addresses are closed: %v", err)
 		}
+		applyErr = f.Apply(s.fence.rules)
+	}
+	if err := cmp.Or(applyErr, s.grants.Review(regrant(st.blocks, settings))); err != nil {
+		s.log.Errorf("No name resolves until the fence follows the new policy: %v", err)
 	}
 }
 
-func (s *Service) closeFence() {
-	if f := s.fence.open.Swap(nil); f != nil {
+// regrant judges a grant as the guard would that gets the queries for its host.
+func regrant(all blocks, settingsOf func(block int) *engine.Settings) grants.Judge {
+	settings := make([]*engine.Settings, len(all))
+	for i := range all {
+		settings[i] = settingsOf(i)
+	}
+	return func(g *grants.Grant) ([]netip.Addr, verdict.Ports) {
+		i := all.indexFor(dns.Fqdn(string(g.Basis.Host)))
+		if i < 0 {
+			return nil, nil
+		}
+		return settings[i].Regrant(g)
+	}
+}
+
+// closeFence lets go of the fence, and reports whether there was one. Its table stays.
+func (s *Service) closeFence() (wasOpen bool) {
+	f := s.fence.open.Swap(nil)
+	if f != nil {
 		f.Close()
 	}
+	return f != nil
 }
 
-// regrant judges a grant as the guard would that now gets the queries for its host.
-func (s *Service) regrant(basis *fence.Basis) ([]netip.Addr, verdict.Ports) {
-	g := s.GuardFor(string(basis.Host))
-	if g == nil {
-		return nil, nil
+// activeFence returns the fence while its table is in force, and otherwise nil.
+func (s *Service) activeFence() *fence.Fence {
+	if f := s.fence.open.Load(); f != nil && f.Active() {
+		return f
 	}
-	return g.engine.Regrant(engine.Basis(*basis))
-}
-
-func (s *Service) fenceStats() fence.Stats {
-	if f := s.fence.open.Load(); f != nil {
-		return f.Stats()
-	}
-	return fence.Stats{}
-}
-
-// status is what the guard says of its fence, which covers only a client in the guard's own network namespace.
-func (g *Guard) status(client netip.Addr) verdict.Status {
-	if !g.service.fenceStats().Standing || !IsOwn(client) {
-		return verdict.Status{}
-	}
-	return verdict.Status{Fenced: true, ExemptUID: uint32(os.Geteuid())}
+	return nil
 }
 
 // IsOwn reports whether an address is one of this network namespace's.
@@ -115,21 +139,4 @@ func IsOwn(ip netip.Addr) bool {
 		subnet, ok := a.(*net.IPNet)
 		return ok && subnet.IP.Equal(ip.AsSlice())
 	})
-}
-
-// engineGate is a gate as the engine calls it.
-type engineGate struct {
-	*fence.Gate
-	service  *Service
-	complain rate.Sometimes
-}
-
-// Grant tells the operator why it fails, since the client and the audit line say only "overloaded".
-func (g *engineGate) Grant(basis engine.Basis, addrs []netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) error {
-	err := g.Gate.Grant((*fence.Basis)(&basis), addrs, ports, ttl, now)
-	if err != nil {
-		g.service.metrics.fence.refused.Inc()
-		g.complain.Do(func() { g.service.log.Warningf("Withholding an answer: %v", err) })
-	}
-	return err
 }

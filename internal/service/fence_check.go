@@ -1,6 +1,7 @@
 package service
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -51,17 +52,31 @@ func fenceRules(p *Plan, main int, at verdict.Origin) (*fence.Rules, error) {
 		}
 	}
 	if len(rules.Listeners) == 0 {
-		return nil, config.ErrorAt(at, "the fence leads port 53 to the guard, which answers plain DNS on no fixed port: add an address such as .:1053 to its block")
+		return nil, config.ErrorAt(at, "the fence redirects port 53 to the guard, which answers plain DNS on no fixed port: add an address such as .:1053 to its block")
 	}
-	ranges := 0
-	for _, span := range p.Policies[main].Profiles[0].Literals() {
-		rules.Literals = append(rules.Literals, fence.Literal(span))
-		ranges += len(span.Ports)
+	var err error
+	if rules.Literals, err = literalsOf(p.Policies[main]); err != nil {
+		return nil, config.ErrorAt(at, "%w", err)
 	}
-	if ranges > fence.MaxLiterals {
-		return nil, config.ErrorAt(at, "allow_literal, with deny_cidr cut out, comes to %d ranges of addresses and ports, and the fence holds %d: use fewer and wider ones", ranges, fence.MaxLiterals)
+	for _, b := range p.Blocks {
+		rules.Open = slices.Concat(rules.Open, b.Config.AllowMetadata, b.Config.Proxy)
 	}
 	return rules, nil
+}
+
+// literalsOf returns the bare addresses that a policy allows. With an error, it returns as many as the fence holds.
+func literalsOf(p *policy.Policy) (spans []fence.Span, err error) {
+	ranges := 0
+	for _, span := range p.Profiles[0].Literals() {
+		ranges += len(span.Ports)
+		if ranges <= fence.MaxLiterals {
+			spans = append(spans, fence.Span(span))
+		}
+	}
+	if ranges > fence.MaxLiterals {
+		err = fmt.Errorf("allow_literal, with denied addresses cut out, comes to %d ranges of addresses and ports, and the fence holds %d: use fewer and wider ones", ranges, fence.MaxLiterals)
+	}
+	return spans, err
 }
 
 func firstLiteral(spec *policy.Spec) (policy.Literal, bool) {

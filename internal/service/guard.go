@@ -42,7 +42,7 @@ func (g *Guard) configure(b *Block, settings *engine.Settings, log *audit.Log) {
 func (g *Guard) close() {
 	g.stopSweeping()
 	settings := *g.engine.Settings()
-	settings.Fence = nil
+	settings.Grants = nil
 	g.engine.Configure(&settings)
 	g.service.closeLogs(g.audit.Load())
 }

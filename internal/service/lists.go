@@ -40,7 +40,7 @@ func (s *Service) watchLists(ctx context.Context, st *state) {
 			settings.Policy = policy.Compile(&settings.Config.Policy, current)
 			g.engine.Configure(&settings)
 		}
-		s.reviewFence()
+		s.reviewGrants()
 		for _, edit := range edits {
 			if edit.Err != nil {
 				s.metrics.listFailures.Inc()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/audit"
 	"github.com/dnsguard/dnsguard/internal/engine"
+	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/lists"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -31,11 +32,12 @@ type Service struct {
 	log         Logger
 	metrics     *metrics
 	outputs     audit.Outputs
+	grants      *grants.Table
 	state       atomic.Pointer[state] // nil before the first Apply and after Close
 	subscribers subscribers
 
 	mu    sync.Mutex // one change at a time: a config, a list edit or Close
-	fence fenceUse
+	fence fenceState
 }
 
 // state is what one Apply put in force.
@@ -48,7 +50,8 @@ type state struct {
 
 // New returns a service that judges nothing until Apply.
 func New(log Logger) *Service {
-	s := &Service{log: log}
+	s := &Service{log: log, grants: grants.New(grants.MaxBytes)}
+	s.fence.complain.Interval = time.Minute
 	s.metrics = newMetrics(s)
 	return s
 }
@@ -108,13 +111,16 @@ func (s *Service) Close() {
 		return
 	}
 	st.stopWatching()
-	s.closeFence()
+	fenced := s.closeFence()
 	s.state.Store(nil)
 	var closed sync.WaitGroup
 	for _, g := range st.guards {
 		closed.Go(g.close)
 	}
 	closed.Wait()
+	if fenced {
+		s.log.Warningf(`The fence stays active, so this network namespace is closed until a guard starts again: to open it, run "dnsguard fence remove"`)
+	}
 }
 
 // Subscriber hears of a decision, which it may keep. It must not block.

@@ -17,6 +17,9 @@ type Ports []PortRange
 
 var allPorts = PortRange{1, math.MaxUint16}
 
+// WebPorts returns the ports on which, at a public address, the name in a connection decides.
+func WebPorts() Ports { return Ports{{80, 80}, {443, 443}} }
+
 // ParsePort reads one port, from 1 to 65535.
 func ParsePort(s string) (uint16, error) {
 	n, err := strconv.ParseUint(s, 10, 16)

@@ -1,13 +1,13 @@
 package fence
 
-// Stands reports whether this network namespace has a fence, whoever put it up.
+// Exists reports whether this network namespace has a fence, whoever made it.
 // Without NET_ADMIN it cannot tell, and reports false.
-func Stands() bool {
+func Exists() bool {
 	if raiseNetAdmin() != nil {
 		return false
 	}
 	k := new(nftKernel)
-	defer k.line.close()
+	defer k.conn.close()
 	found, _ := k.exists()
 	return found
 }
