@@ -7,7 +7,9 @@ import (
 
 	"github.com/coredns/caddy"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/dnsguard/dnsguard/internal/kube/watch"
 	"github.com/dnsguard/dnsguard/internal/service"
 	"github.com/dnsguard/dnsguard/plugin/guard"
 )
@@ -26,10 +28,13 @@ type server struct {
 	chain   *chain
 	sockets *sockets
 	watcher corefileWatcher
+	pods    podWatches
 }
 
 func newServer(read func() (caddy.Input, error)) *server {
-	return &server{read: read, service: guard.Service(), chain: new(chain), sockets: new(sockets)}
+	s := &server{read: read, service: guard.Service(), chain: new(chain), sockets: new(sockets)}
+	prometheus.MustRegister(watch.Clusters(s.pods.clusters))
+	return s
 }
 
 // run reloads on a signal and after an edit of the Corefile, until it is told to exit.
@@ -78,6 +83,7 @@ func (s *server) load() error {
 	if err != nil {
 		return err
 	}
+	defer func() { s.pods.keepFor(s.chain.guards) }()
 	nextSockets, err := s.switchTo(next)
 	if err != nil {
 		return errors.Join(err, next.stop())
@@ -101,6 +107,9 @@ func (s *server) load() error {
 
 // switchTo does all that can fail, and then gives the queries to next.
 func (s *server) switchTo(next *chain) (*sockets, error) {
+	if err := s.pods.attach(next.guards); err != nil {
+		return nil, guard.Error(err)
+	}
 	plan, err := s.service.Prepare(next.guards.Blocks...)
 	if err != nil {
 		return nil, guard.Error(err)

@@ -23,6 +23,8 @@ const (
 	PodNamespace = PodPrefix + "namespace"
 	PodName      = PodPrefix + "pod-name"
 	PodLabel     = PodPrefix + "label/"
+	// PodNamespaceLabel is followed by the key of a label on the pod's Namespace.
+	PodNamespaceLabel = PodPrefix + "namespace-label/"
 )
 
 var (
@@ -93,10 +95,11 @@ func parseFrom(p *policy.ProfileSpec, l *Line) error {
 
 // checkPodLabel refuses a misspelt label, which would send its pods on to a later profile.
 func checkPodLabel(label string) error {
-	if !strings.HasPrefix(label, "kubernetes/") || label == PodNamespace || label == PodName || strings.HasPrefix(label, PodLabel) && label != PodLabel {
+	hasKey := func(prefix string) bool { return strings.HasPrefix(label, prefix) && label != prefix }
+	if !strings.HasPrefix(label, "kubernetes/") || label == PodNamespace || label == PodName || hasKey(PodLabel) || hasKey(PodNamespaceLabel) {
 		return nil
 	}
-	return fmt.Errorf("%q does not describe the client's pod: use %s, %s or %sKEY", label, PodNamespace, PodName, PodLabel)
+	return fmt.Errorf("%q does not describe the client's pod: use %s, %s, %sKEY or %sKEY", label, PodNamespace, PodName, PodLabel, PodNamespaceLabel)
 }
 
 func parseDirect(p *policy.ProfileSpec, _ *Line) error {

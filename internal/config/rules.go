@@ -25,6 +25,7 @@ var groupDirectives = map[string]directive[group]{
 	"deny_file":     {"PATH", 1, 1, false, parseListFile},
 	"deny_cidr":     {"CIDR...", 1, many, false, parseDenyCIDR},
 	"allow_private": {"NAME[:PORTS] CIDR...", 2, many, false, parseAllowPrivate},
+	"allow_service": {"NAME.NAMESPACE.svc.DOMAIN[:PORTS]...", 1, many, false, parseAllowService},
 	"allow_literal": {"CIDR [PORTS]", 1, 2, false, parseAllowLiteral},
 	"unlisted":      {"allow|deny|log", 1, 1, true, parseUnlisted},
 	"ports":         {"PORTS", 1, many, true, parsePorts},
@@ -91,6 +92,14 @@ func parseAllowPrivate(g *group, l *Line) error {
 	prefixes, err := parseEach(l.Args[1:], policy.ParsePrivateCIDR)
 	if err == nil {
 		g.Allow.Add(pattern, prefixes, l.At)
+	}
+	return err
+}
+
+func parseAllowService(g *group, l *Line) error {
+	patterns, err := parseNames(l, policy.ParseService)
+	for _, pattern := range patterns {
+		g.AddService(pattern, l.At)
 	}
 	return err
 }

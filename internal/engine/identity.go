@@ -41,6 +41,21 @@ type Identifier interface {
 	Identify(p *policy.Policy, client Client) Identity
 }
 
+// Cluster is an Identifier that watches a Kubernetes cluster.
+type Cluster interface {
+	Identifier
+	// Ready reports whether it knows the pods and their policies.
+	Ready() bool
+	// HasService reports whether host is the name of a Service that exists, or lies under one.
+	HasService(p *policy.Policy, host verdict.Host) bool
+}
+
+// NamesService reports whether host is known to be the name of a Service, or to lie under one.
+func (s *Settings) NamesService(host verdict.Host) bool {
+	cluster, watched := s.Identifier.(Cluster)
+	return watched && cluster.HasService(s.Policy, host)
+}
+
 // Identify returns who a client is.
 func (s *Settings) Identify(client Client) (who Identity) {
 	switch {

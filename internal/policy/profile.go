@@ -113,7 +113,9 @@ func (r *Ruling) extend(rule verdict.Rule, ports verdict.Ports, port uint16) {
 		}
 		r.Rule = rule
 	}
-	r.allow(rule, ports, port)
+	if r.Outcome != verdict.Allow || !r.Ports.Covers(ports) {
+		r.allow(rule, ports, port)
+	}
 }
 
 // allow adds one more matching rule. The first to allow the port is the one to show.

@@ -75,8 +75,9 @@ func (g *Guard) withLog(write func(*audit.Log) bool) bool {
 }
 
 func (g *Guard) write(log *audit.Log, d *verdict.Decision, now time.Time) bool {
-	// Only a plain query can come from a stub resolver that is walking its search list.
-	if d.Reason == verdict.SearchSuffix && d.Qtype != "" && d.Qtype != verdict.VerdictQtype {
+	// Only a plain query can come from a stub resolver that is walking its search list. If
+	// the walk comes to a Service that exists, that is what the client meant, and its denial counts.
+	if d.Reason == verdict.SearchSuffix && d.Qtype != "" && d.Qtype != verdict.VerdictQtype && !g.Settings().NamesService(verdict.Host(d.Host)) {
 		return log.Defer(d, g.Settings().Policy.BareNames(verdict.Host(d.Host), nil), now)
 	}
 	return log.Record(d, now)

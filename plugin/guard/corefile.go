@@ -19,13 +19,17 @@ import (
 type Corefile struct {
 	Blocks    []service.Block
 	Listeners []*Listener // those without a guard too
+	PodBlocks []PodBlock
 	Warnings  []policy.Warning
 
 	guards []*Guard // by the index of Blocks
 }
 
 // Load checks the guards against the whole Corefile, once its servers are made. Any of its controllers will do for c.
-func Load(c *caddy.Controller, text caddy.Input) (*Corefile, error) {
+// It is for a server that watches the cluster itself, and so gives each of PodBlocks its Identifier.
+func Load(c *caddy.Controller, text caddy.Input) (*Corefile, error) { return load(c, text, true) }
+
+func load(c *caddy.Controller, text caddy.Input, serverWatches bool) (*Corefile, error) {
 	f := &Corefile{guards: guardsOf(c)}
 	parsed, err := caddyfile.Parse(text.Path(), bytes.NewReader(text.Body()), nil)
 	if err != nil {
@@ -35,7 +39,7 @@ func Load(c *caddy.Controller, text caddy.Input) (*Corefile, error) {
 		return nil, err
 	}
 	for _, g := range f.guards {
-		if err := f.add(g, parsed[g.index]); err != nil {
+		if err := f.add(g, parsed[g.index], serverWatches); err != nil {
 			return nil, Error(err)
 		}
 	}
@@ -47,11 +51,11 @@ func Load(c *caddy.Controller, text caddy.Input) (*Corefile, error) {
 	return f, nil
 }
 
-func (f *Corefile) add(g *Guard, parsed caddyfile.ServerBlock) error {
+func (f *Corefile) add(g *Guard, parsed caddyfile.ServerBlock, serverWatches bool) error {
 	if err := g.checkOrder(); err != nil {
 		return err
 	}
-	identifier, err := g.newIdentifier()
+	identifier, err := f.identify(g, parsed, serverWatches)
 	if err != nil {
 		return err
 	}

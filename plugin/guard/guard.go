@@ -14,6 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/dnsguard/dnsguard/internal/config"
+	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/service"
 )
 
@@ -40,8 +41,15 @@ type Guard struct {
 func (g *Guard) Name() string { return pluginName }
 
 // Ready implements ready.Readiness. That plugin starts first, and would otherwise
-// let a pod's agent start before the fence is active.
-func (g *Guard) Ready() bool { return g.inForce.Load() != nil }
+// let a pod's agent start before the fence is active, or send pods to a replica that does not know them.
+func (g *Guard) Ready() bool {
+	inForce := g.inForce.Load()
+	if inForce == nil {
+		return false
+	}
+	cluster, watched := inForce.Settings().Identifier.(engine.Cluster)
+	return !watched || cluster.Ready()
+}
 
 // ServeDNS implements plugin.Handler. It writes every reply itself, and so
 // returns success even for SERVFAIL: the server would write a second one.

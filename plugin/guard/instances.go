@@ -78,7 +78,7 @@ func start(c *caddy.Controller) error {
 		guards := stored[[]*Guard](i, guardsKey{})
 		return guards != nil && guards[0] == guardsOf(c)[0]
 	})
-	f, err := Load(c, caddy.Instances()[self].Caddyfile())
+	f, err := load(c, caddy.Instances()[self].Caddyfile(), false)
 	if err != nil {
 		return err
 	}
