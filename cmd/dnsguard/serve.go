@@ -26,6 +26,7 @@ func serve(args []string) int {
 	showVersion := flags.Bool("version", false, "print the version")
 	showPlugins := flags.Bool("plugins", false, "list the plugins, in the order in which a query meets them")
 	pidFile := flags.String("pidfile", "", "write the process ID to this file")
+	drain := flags.Duration("drain", 0, "at an exit, how long proxied connections may take to finish")
 	var port string
 	flags.StringVar(&port, "dns.port", "", "the port of server blocks that name none (default 53, or 1053 with no Corefile)")
 	flags.StringVar(&port, "p", "", "the same as -dns.port")
@@ -57,6 +58,7 @@ func serve(args []string) int {
 	signal.Ignore(syscall.SIGHUP, syscall.SIGUSR2, syscall.SIGPIPE)
 
 	s := newServer(corefileLoader(*conf, cmp.Or(port, "1053")))
+	s.drain = *drain
 	if err := s.load(); err != nil {
 		return fail(1, err)
 	}

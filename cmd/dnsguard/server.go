@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"os"
 	"time"
@@ -28,6 +29,7 @@ type server struct {
 	chain   *chain
 	sockets *sockets
 	watcher corefileWatcher
+	drain   time.Duration // how long proxied connections may take to finish at an exit
 	pods    podWatches
 }
 
@@ -43,6 +45,7 @@ func (s *server) run(reload, exit <-chan os.Signal) error {
 		var err error
 		select {
 		case <-exit:
+			s.drainConnections(exit)
 			return s.shutDown()
 		case <-reload:
 			if len(exit) > 0 {
@@ -131,6 +134,25 @@ func (s *server) switchTo(next *chain) (*sockets, error) {
 	next.guards.Bind(s.service.Guards())
 	nextSockets.serve(next)
 	return nextSockets, nil
+}
+
+// drainConnections lets proxied connections finish, while DNS, list edits and the watches of pods all
+// go on. A second signal ends the wait.
+func (s *server) drainConnections(exit <-chan os.Signal) {
+	if s.drain <= 0 {
+		return
+	}
+	clog.Infof("Letting proxied connections finish, for %s at most", s.drain)
+	ctx, cancel := context.WithTimeout(context.Background(), s.drain)
+	defer cancel()
+	go func() {
+		s.service.Drain(ctx)
+		cancel()
+	}()
+	select {
+	case <-ctx.Done():
+	case <-exit:
+	}
 }
 
 // shutDown runs the final steps first, so that everything still works during health's lameduck.

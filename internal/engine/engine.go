@@ -32,6 +32,8 @@ type Engine struct {
 	edition      atomic.Uint64 // counts changes of settings
 	granting     sync.RWMutex  // keeps a grant under the old settings from being made after Configure
 	chains       chains
+	machine      machine
+	exceptions   viaExceptions
 	unidentified *quota.Quota // questions that wait for their client to be known
 }
 

@@ -5,8 +5,10 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,6 +25,7 @@ const (
 	headTimeout = 10 * time.Second
 	// acceptPause is the wait after a failed accept, as when the process has no file left.
 	acceptPause = 50 * time.Millisecond
+	flushPoll   = time.Millisecond
 )
 
 // Guard is what the proxy asks and tells. Its methods are called from many goroutines.
@@ -32,12 +35,12 @@ type Guard interface {
 	// Revoked returns the denial of a route that was allowed and is so no longer, or nil. It must not wait.
 	Revoked(r *verdict.Route) *verdict.Route
 	// Record audits a decision that took effect.
-	Record(way verdict.Way, d *verdict.Decision)
+	Record(d *verdict.Decision)
 	// Count adds bytes to a client's traffic.
-	Count(way verdict.Way, t *verdict.Traffic)
+	Count(t *verdict.Traffic)
 	// Failed notes that an allowed host could not be reached.
-	Failed(way verdict.Way, err *DialError)
-	// Warn logs a fault of a listener.
+	Failed(route *verdict.Route, err *DialError)
+	// Warn logs a fault that the operator can mend. It may be called very often.
 	Warn(err error)
 }
 
@@ -48,17 +51,15 @@ type Entrance struct {
 	Way verdict.Way
 	// Client, if it is set, stands for every client, whatever source address the kernel chose.
 	Client netip.Addr
-	// HostPorts are the ports of the machine's loopback that a sandbox may reach.
-	HostPorts verdict.Ports
 }
 
 // Proxy serves any number of listeners, which share its bounds.
 type Proxy struct {
-	guard    Guard
 	limit    int
 	slots    *quota.Quota
 	refusals *quota.Quota
 	splices  chan struct{}
+	left     func(*session)  // leave, bound once
 	ctx      context.Context // ends with Close
 	cancel   context.CancelFunc
 	running  sync.WaitGroup // accept loops and sessions
@@ -69,11 +70,10 @@ type Proxy struct {
 }
 
 // New returns a proxy that has no listener yet. Close it.
-func New(guard Guard) *Proxy { return newProxy(guard, quota.WithinFileLimit(MaxConnections)) }
+func New() *Proxy { return newProxy(Limit()) }
 
-func newProxy(guard Guard, limit int) *Proxy {
+func newProxy(limit int) *Proxy {
 	p := &Proxy{
-		guard:     guard,
 		limit:     limit,
 		slots:     quota.New(limit),
 		refusals:  quota.New(min(maxRefusals, limit)),
@@ -82,13 +82,21 @@ func newProxy(guard Guard, limit int) *Proxy {
 		sessions:  map[*session]struct{}{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.left = p.leave
 	go p.watch()
 	return p
 }
 
+// Listen opens a listener for Serve. Either wildcard address stands for both families, as in a bind line.
+func Listen(addr netip.AddrPort) (net.Listener, error) {
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp", addr.String())
+}
+
 // Serve accepts TCP connections in the background until the listener or the proxy is closed.
 // Closing the listener leaves its connections open. It may belong to another network namespace.
-func (p *Proxy) Serve(listener net.Listener, entrance Entrance) {
+func (p *Proxy) Serve(listener net.Listener, entrance Entrance, guard Guard) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.listeners == nil {
@@ -97,34 +105,31 @@ func (p *Proxy) Serve(listener net.Listener, entrance Entrance) {
 	}
 	p.listeners[listener] = struct{}{}
 	p.running.Go(func() {
-		p.accept(listener, &entrance)
+		p.accept(listener, entrance, guard)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		delete(p.listeners, listener)
 	})
 }
 
-func (p *Proxy) accept(listener net.Listener, entrance *Entrance) {
-	var warned time.Time
+func (p *Proxy) accept(listener net.Listener, entrance Entrance, guard Guard) {
 	for {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
-			p.admit(conn.(*net.TCPConn), entrance)
-			continue
+			p.admit(conn.(*net.TCPConn), entrance, guard)
 		case errors.Is(err, net.ErrClosed):
 			return
-		case time.Since(warned) > time.Minute:
-			warned = time.Now()
-			p.guard.Warn(err)
+		default:
+			guard.Warn(err)
+			time.Sleep(acceptPause)
 		}
-		time.Sleep(acceptPause)
 	}
 }
 
 // admit starts a session, within the client's share.
-func (p *Proxy) admit(conn *net.TCPConn, entrance *Entrance) {
-	s, err := newSession(p, conn, entrance)
+func (p *Proxy) admit(conn *net.TCPConn, entrance Entrance, guard Guard) {
+	s, err := newSession(p, conn, entrance, guard)
 	switch {
 	case err != nil:
 		reset(conn)
@@ -133,11 +138,19 @@ func (p *Proxy) admit(conn *net.TCPConn, entrance *Entrance) {
 		go s.serve()
 	case p.refusals.Take(s.arrival.Client):
 		p.enter(s, p.refusals)
-		go s.refuseUnread(s.judgeAs(verdict.TooMany))
+		go s.refuseUnread(s.overLimit())
 	default:
-		s.record(s.judgeAs(verdict.TooMany))
+		s.record(s.overLimit())
 		reset(conn)
 	}
+}
+
+func (s *session) overLimit() *verdict.Route {
+	s.guard.Warn(fmt.Errorf("%s has its share of the %d connections that may be open, which is a quarter of the limit on open files or %d at most",
+		s.arrival.Client, s.proxy.limit, MaxConnections))
+	route := s.judgeAs(verdict.TooMany)
+	route.Hint = "This client has as many connections open as it may."
+	return route
 }
 
 func (p *Proxy) enter(s *session, share *quota.Quota) {
@@ -167,7 +180,7 @@ func (p *Proxy) Open() int {
 }
 
 // Limit returns the most connections that may be open.
-func (p *Proxy) Limit() int { return p.limit }
+func Limit() int { return quota.WithinFileLimit(MaxConnections) }
 
 // Drain closes the listeners, and returns once every connection has ended or ctx has.
 func (p *Proxy) Drain(ctx context.Context) {
@@ -183,12 +196,22 @@ func (p *Proxy) Drain(ctx context.Context) {
 	}
 }
 
+// Flush returns once every client has ended its side and all that it sent has been passed on, or ctx has ended.
+func (p *Proxy) Flush(ctx context.Context) {
+	// Two quiet looks in a row give the listeners time to accept what was waiting.
+	for quiet := 0; quiet < 2 && ctx.Err() == nil; time.Sleep(flushPoll) {
+		if quiet++; slices.ContainsFunc(p.snapshot(), func(s *session) bool { return !s.clientDone.Load() }) {
+			quiet = 0
+		}
+	}
+}
+
 // Close closes the listeners and resets every connection. When it returns, all traffic has been counted.
 func (p *Proxy) Close() {
 	p.closeListeners()
 	p.cancel()
 	for _, s := range p.snapshot() {
-		s.abort()
+		s.shutDown()
 	}
 	p.running.Wait()
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -81,7 +82,7 @@ func (s *session) refuseUnread(route *verdict.Route) {
 
 // fail tells the client that an allowed host could not be reached, and finishes the session.
 func (s *session) fail(route *verdict.Route, err *DialError, how telling) {
-	s.proxy.guard.Failed(s.arrival.Way, err)
+	s.guard.Failed(route, err)
 	r := refusal{http.StatusBadGateway, string(err.Kind), string(err.Kind), err.Hint}
 	if err.Kind == TimedOut {
 		r.status = http.StatusGatewayTimeout
@@ -120,7 +121,7 @@ func (r refusal) alert() []byte {
 
 // response returns an HTTP response. The status line has the reason too, since that is all that many clients show of a failed CONNECT.
 func (r refusal) response(hostPort string, withBody bool) string {
-	body := fmt.Sprintf("dnsguard blocked %s: %s\n", hostPort, r.reason)
+	body := fmt.Sprintf("dnsguard blocked %s: %s\n", cmp.Or(hostPort, "this request"), r.reason)
 	if r.hint != "" {
 		body += r.hint + "\n"
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net"
 	"time"
 )
 
@@ -23,6 +24,14 @@ func (s *session) relay() {
 	go s.copyHalf(s.client, s.server)
 }
 
+// Relay copies between two connections that need no judging, as the proxy does, and closes both. It returns when they have ended.
+func Relay(a, b *net.TCPConn) {
+	ended := make(chan struct{})
+	s := &session{client: newStream(a), server: newStream(b), splices: make(chan struct{}, 2), left: func(*session) { close(ended) }}
+	s.relay()
+	<-ended
+}
+
 func (s *session) copyHalf(dst, src *stream) {
 	s.halfDone(dst, src, s.copy(dst, src, untilEOF))
 }
@@ -37,6 +46,9 @@ func (s *session) halfDone(dst, src *stream, err error) {
 		_ = src.tcp.SetWriteDeadline(time.Now().Add(lastWrite))
 	case s.halvesDone.Load() == 0 && !s.broken.Load():
 		dst.closeWrite()
+	}
+	if src == s.client {
+		s.clientDone.Store(true)
 	}
 	if s.halvesDone.Add(1) == 2 {
 		s.finish()
@@ -70,8 +82,8 @@ func (s *session) splice(dst, src *stream, n int64) (int64, error) {
 		return n, nil
 	}
 	select {
-	case s.proxy.splices <- struct{}{}:
-		defer func() { <-s.proxy.splices }()
+	case s.splices <- struct{}{}:
+		defer func() { <-s.splices }()
 	default:
 		return n, nil
 	}

@@ -13,13 +13,16 @@ import (
 
 // session is one client connection, and the server connection that it leads to at the moment.
 type session struct {
-	proxy    *Proxy
-	entrance *Entrance
-	share    *quota.Quota
-	client   *stream
-	arrival  verdict.Connection // what is known before the first byte
+	proxy   *Proxy
+	guard   Guard
+	share   *quota.Quota
+	splices chan struct{}  // has a value for each pipe in use
+	left    func(*session) // called last
+	client  *stream
+	arrival verdict.Connection // what is known before the first byte
 
 	halvesDone atomic.Int32
+	clientDone atomic.Bool // the direction from the client has ended
 	broken     atomic.Bool // a copy failed, so both sides get a reset
 
 	mu     sync.Mutex
@@ -31,8 +34,8 @@ type session struct {
 
 var errNotRedirected = errors.New("the listener was dialled directly")
 
-func newSession(p *Proxy, conn *net.TCPConn, entrance *Entrance) (*session, error) {
-	s := &session{proxy: p, entrance: entrance, client: newStream(conn)}
+func newSession(p *Proxy, conn *net.TCPConn, entrance Entrance, guard Guard) (*session, error) {
+	s := &session{proxy: p, guard: guard, splices: p.splices, left: p.left, client: newStream(conn)}
 	s.arrival = verdict.Connection{Way: entrance.Way, Client: entrance.Client, Protocol: verdict.TCP}
 	if !entrance.Client.IsValid() {
 		s.arrival.Client = addrPort(conn.RemoteAddr()).Addr()
@@ -44,7 +47,7 @@ func newSession(p *Proxy, conn *net.TCPConn, entrance *Entrance) (*session, erro
 		s.arrival.Target.Port = local.Port()
 	default:
 		dialled := originalDestination(s.client.raw, local)
-		if dialled == local && !entrance.HostPorts.Contains(local.Port()) {
+		if dialled == local {
 			return nil, errNotRedirected // to follow it would be to dial this listener, again and again
 		}
 		s.arrival.Dialled, s.arrival.Target.Port = dialled.Addr(), dialled.Port()
@@ -190,7 +193,7 @@ func (s *session) recordTunnel(tunnel *verdict.Route, protocol verdict.Protocol)
 	if tunnel != nil {
 		decision := tunnel.Decision
 		decision.Protocol = protocol
-		s.proxy.guard.Record(s.arrival.Way, &decision)
+		s.guard.Record(&decision)
 	}
 }
 
@@ -201,11 +204,10 @@ func (s *session) judgeAs(evidence verdict.Evidence) *verdict.Route {
 }
 
 func (s *session) judge(c verdict.Connection) *verdict.Route {
-	c.HostPort = s.entrance.HostPorts.Contains(c.Target.Port)
-	return s.proxy.guard.Route(&c)
+	return s.guard.Route(&c)
 }
 
-func (s *session) record(route *verdict.Route) { s.proxy.guard.Record(s.arrival.Way, &route.Decision) }
+func (s *session) record(route *verdict.Route) { s.guard.Record(&route.Decision) }
 
 // connect dials a route. If that fails it tells the client, finishes the session and reports false.
 func (s *session) connect(route *verdict.Route, how telling) bool {
@@ -239,13 +241,16 @@ func (s *session) detach() {
 
 func (s *session) countLocked() {
 	route := s.routes[0]
+	if route == nil {
+		return
+	}
 	traffic := verdict.Traffic{
 		Client: route.Client, Agent: route.Agent, Profile: route.Profile, Host: route.Host, Port: route.Port,
 		Sent: s.server.written.Swap(0), Received: s.client.written.Swap(0),
 	}
 	if traffic.Sent > 0 || traffic.Received > 0 {
 		counted := traffic // only this copy is allocated, so an idle connection makes no garbage
-		s.proxy.guard.Count(s.arrival.Way, &counted)
+		s.guard.Count(&counted)
 	}
 }
 
@@ -265,6 +270,16 @@ func (s *session) abortLocked() {
 	}
 }
 
+// shutDown is abort, except that a server still gets all that a client sent before it hung up.
+func (s *session) shutDown() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.server != nil && s.clientDone.Load() && !s.broken.Load() {
+		_ = s.server.tcp.Close()
+	}
+	s.abortLocked()
+}
+
 // finish releases all that the session holds.
 func (s *session) finish() {
 	if s.broken.Load() {
@@ -272,7 +287,7 @@ func (s *session) finish() {
 	}
 	s.detach()
 	_ = s.client.tcp.Close()
-	s.proxy.leave(s)
+	s.left(s)
 }
 
 func reset(conn *net.TCPConn) {

@@ -45,7 +45,7 @@ func (s *session) review() {
 		if route == nil {
 			continue
 		}
-		if denial := s.proxy.guard.Revoked(route); denial != nil {
+		if denial := s.guard.Revoked(route); denial != nil {
 			s.record(denial)
 			s.abortLocked()
 			return

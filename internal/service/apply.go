@@ -33,7 +33,12 @@ func (s *Service) Commit(plan *Plan) error {
 	if err != nil {
 		return err
 	}
-	if err := s.openFence(plan); err != nil {
+	listeners, err := s.openProxy(plan)
+	if err == nil {
+		err = s.openFence(plan)
+	}
+	if err != nil {
+		listeners.closeExcept(s.proxy.listeners)
 		s.closeLogs(logs...)
 		return err
 	}
@@ -41,7 +46,7 @@ func (s *Service) Commit(plan *Plan) error {
 	// Nothing fails from here on.
 	old := cmp.Or(s.state.Load(), new(state))
 	s.warn(plan, old)
-	next := &state{blocks: plan.Blocks, lists: plan.lists, guards: old.handOver(plan.Blocks)}
+	next := &state{blocks: plan.Blocks, lists: plan.lists, proxy: plan.proxy, guards: old.handOver(plan.Blocks)}
 	for i, g := range next.guards {
 		settings := plan.settings(i)
 		settings.Grants, settings.GrantFailed = s.grants, s.grantFailed
@@ -57,6 +62,7 @@ func (s *Service) Commit(plan *Plan) error {
 	if !next.blocks.sandboxed() {
 		go s.watchLists(watching, next)
 	}
+	s.applyProxy(listeners, next)
 	s.retire(old, next)
 	s.applyFence(plan)
 	return nil

@@ -19,6 +19,7 @@ type metrics struct {
 	listFailures prometheus.Counter
 	resolutions  prometheus.Histogram
 	fence        *fenceMetrics
+	proxy        *proxyMetrics
 }
 
 // Metrics returns the service's metrics, for its owner to register.
@@ -51,6 +52,7 @@ func newMetrics(s *Service) *metrics {
 		return 0
 	})
 	m.fence = newFenceMetrics(m, s)
+	m.proxy = newProxyMetrics(m, s)
 	return m
 }
 

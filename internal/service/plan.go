@@ -21,6 +21,7 @@ type Plan struct {
 	Policies []*policy.Policy // by the same index
 
 	lists *lists.Lists
+	proxy map[proxyAddr]int
 	fence *fence.Rules // nil for none
 }
 
@@ -47,6 +48,9 @@ func (s *Service) prepare(all blocks, known *lists.Lists) (p *Plan, err error) {
 			return nil, err
 		}
 		p.Policies = append(p.Policies, policy.Compile(&b.Config.Policy, p.lists.Current()))
+	}
+	if p.proxy, err = planProxy(all); err != nil {
+		return nil, err
 	}
 	if p.fence, err = planFence(p); err != nil {
 		return nil, err

@@ -35,6 +35,7 @@ type Service struct {
 	grants      *grants.Table
 	state       atomic.Pointer[state] // nil before the first Apply and after Close
 	subscribers subscribers
+	proxy       proxyUse
 
 	mu    sync.Mutex // one change at a time: a config, a list edit or Close
 	fence fenceState
@@ -45,6 +46,7 @@ type state struct {
 	guards       []*Guard
 	blocks       blocks // by the same index
 	lists        *lists.Lists
+	proxy        map[proxyAddr]int // the block that each listener belongs to
 	stopWatching context.CancelFunc
 }
 
@@ -111,6 +113,7 @@ func (s *Service) Close() {
 		return
 	}
 	st.stopWatching()
+	s.closeProxy()
 	fenced := s.closeFence()
 	s.state.Store(nil)
 	var closed sync.WaitGroup

@@ -47,8 +47,6 @@ type Connection struct {
 	Target  Target
 	Dialled netip.Addr // the address that the client dialled, if that was not the guard's
 	ECH     bool       // the TLS hello may hide another name
-	// HostPort says that the user has opened this port of the machine's loopback to a sandbox.
-	HostPort bool
 }
 
 // Route is the verdict on a Connection. Its zero value denies.
@@ -61,6 +59,8 @@ type Route struct {
 	Addrs []netip.Addr
 	// Via, if it is set, is the HTTP proxy that is given the name instead. It may hold a password.
 	Via *url.URL
+	// Literal says that Host is a bare address.
+	Literal bool
 	// Aliases are the host's CNAME targets, for which a later policy may deny it.
 	Aliases []string
 	// Hint tells a client that is refused more than the reason does.
