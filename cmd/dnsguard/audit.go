@@ -124,13 +124,13 @@ func auditReport(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 func auditSuggest(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 	var opts suggest.Options
 	sinceFlag(flags, &opts.Since)
-	flags.StringVar(&opts.Profile, "profile", "", "suggest only for the profile of this `NAME`")
+	flags.Func("profile", "suggest only for the profile of this `NAME`", opts.AddProfile)
 	return func(in auditlog.Input, out io.Writer) error {
-		hosts, err := suggest.Read(in, opts)
+		found, err := suggest.Read(in, opts)
 		if err != nil {
 			return err
 		}
-		return suggest.Print(out, hosts)
+		return suggest.Corefile.Print(out, found)
 	}
 }
 

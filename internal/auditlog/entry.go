@@ -20,29 +20,34 @@ const (
 	Torn                       // the start of an audit line
 	Decision                   // the server's
 	ClientDecision             // the client library's
-	Event
+	Traffic                    // the bytes of a client's connections to one host and port
+	Event                      // a line about the log itself
 )
 
 // Fields are the parts of a line that the readers use.
 type Fields struct {
-	Stamp    string         `json:"time"`
-	Verdict  string         `json:"verdict"`
-	Reason   verdict.Reason `json:"reason"`
-	Host     string         `json:"host"`
-	Qtype    string         `json:"qtype"`
-	Client   string         `json:"client"`
-	Agent    string         `json:"agent_id"`
-	Session  string         `json:"session_id"`
-	Profile  string         `json:"profile"`
-	Rule     string         `json:"matched_rule"`
-	Resolved []string       `json:"resolved_ips"`
-	Port     uint16         `json:"port"`
-	Count    uint64         `json:"count"`
-	Event    chain.Event    `json:"event"`
-	Version  uint16         `json:"version"`
-	Level    string         `json:"level"`
-	Scheme   string         `json:"scheme"`
-	Tool     string         `json:"tool"`
+	Stamp    string           `json:"time"`
+	Verdict  string           `json:"verdict"`
+	Reason   verdict.Reason   `json:"reason"`
+	Host     string           `json:"host"`
+	Qtype    string           `json:"qtype"`
+	Protocol verdict.Protocol `json:"protocol"`
+	Client   string           `json:"client"`
+	Agent    string           `json:"agent_id"`
+	Session  string           `json:"session_id"`
+	Profile  string           `json:"profile"`
+	Rule     string           `json:"matched_rule"`
+	Resolved []string         `json:"resolved_ips"`
+	Address  string           `json:"address"`
+	Sent     uint64           `json:"sent"`
+	Received uint64           `json:"received"`
+	Port     uint16           `json:"port"`
+	Count    uint64           `json:"count"`
+	Event    chain.Event      `json:"event"`
+	Version  uint16           `json:"version"`
+	Level    string           `json:"level"`
+	Scheme   string           `json:"scheme"`
+	Tool     string           `json:"tool"`
 }
 
 // Entry is a line. Its strings point into the reader's buffer: see Keep.
@@ -53,12 +58,45 @@ type Entry struct {
 	Outcome verdict.Outcome
 }
 
+// EntryOf returns the entry that the line of a decision would give. It shares d's strings.
+func EntryOf(d *verdict.Decision, at time.Time) *Entry {
+	e := &Entry{Form: Decision, Time: at, Outcome: d.Outcome, Fields: Fields{
+		Verdict: d.Outcome.String(), Reason: d.Reason, Host: d.Host, Qtype: d.Qtype, Protocol: d.Protocol,
+		Agent: d.Agent, Profile: d.Profile, Rule: d.Rule.String(), Port: d.Port, Count: 1,
+	}}
+	if d.Client.IsValid() {
+		e.Client = d.Client.Unmap().String()
+	}
+	if d.Address.IsValid() {
+		e.Address = d.Address.Unmap().String()
+	}
+	for _, addr := range d.Resolved {
+		e.Resolved = append(e.Resolved, addr.String())
+	}
+	return e
+}
+
+// IsDecision reports whether the line has a verdict.
+func (e *Entry) IsDecision() bool { return e.Form == Decision || e.Form == ClientDecision }
+
+// IsConnection reports whether a decision is about a connection, and not a lookup or a URL.
+func (e *Entry) IsConnection() bool { return e.Protocol != "" || e.Form == Decision && e.Qtype == "" }
+
+// Failed reports whether a decision says "deny" only because there was no answer to give.
+func (e *Entry) Failed() bool { return e.Reason == verdict.NoSuchHost || e.Reason.Transient() }
+
+// ByPolicy reports whether the policy withheld something, or would have but for "unlisted log".
+func (e *Entry) ByPolicy() bool { return e.Outcome != verdict.Allow && !e.Failed() }
+
+// Unknown is the agent of a line that names none.
+const Unknown = "unknown"
+
 // Who names the agent as well as the line allows.
 func (e *Entry) Who() string {
 	if e.Agent != "" {
 		return e.Agent
 	}
-	return cmp.Or(e.Client, e.Session, "unknown")
+	return cmp.Or(e.Client, e.Session, Unknown)
 }
 
 // Inward reports whether the host resolved to a denied address.
@@ -137,6 +175,9 @@ func (p *Parser) form(object []byte, e *Entry) Form {
 	}
 	if e.Event == "" {
 		return Other
+	}
+	if e.Event == chain.Traffic && e.Host != "" && e.Sent|e.Received != 0 {
+		return Traffic
 	}
 	// Many programs log an event "start". Ours comes with a seal.
 	if _, sealed := chain.Parse(object); sealed || e.Event == chain.Gap {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"unsafe"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -20,10 +21,11 @@ import (
 
 // Input is the logs to read.
 type Input struct {
-	Paths    []string // "-" is Stdin, and so is no path at all
-	Stdin    io.Reader
-	Warnings io.Writer
-	Terminal io.Writer // where to show progress; nil for nowhere
+	Paths     []string // "-" is Stdin, and so is no path at all
+	Stdin     io.Reader
+	StdinName string // what warnings call Stdin, if not "stdin"
+	Warnings  io.Writer
+	Terminal  io.Writer // where to show progress; nil for nowhere
 }
 
 // Place is a line of an input.
@@ -39,7 +41,7 @@ func (p Place) Compare(q Place) int {
 
 func (in Input) name(file int) string {
 	if len(in.Paths) == 0 || in.Paths[file] == "-" {
-		return "stdin"
+		return Text(cmp.Or(in.StdinName, "stdin")).String()
 	}
 	return Text(in.Paths[file]).String()
 }
@@ -47,12 +49,12 @@ func (in Input) name(file int) string {
 // Name returns "FILE:LINE".
 func (in Input) Name(p Place) string { return in.name(p.File) + ":" + strconv.Itoa(p.Line) }
 
-// Visitor is given a line from its first brace on, which it must not keep.
+// Visitor is given a line, cut before its first brace, which it must not keep.
 // It reports whether that was an audit line. An error ends the reading.
-type Visitor func(object []byte, at Place) (audited bool, err error)
+type Visitor func(prefix, object []byte, at Place) (audited bool, err error)
 
-// Objects visits every line that may hold a JSON object. It leaves out what stands
-// before the brace, which is where kubectl and docker put a name and a time.
+// Objects visits every line that may hold a JSON object. The prefix is
+// where kubectl and docker put a name and a time.
 func (in Input) Objects(visit Visitor) error {
 	paths := in.Paths
 	if len(paths) == 0 {
@@ -94,7 +96,7 @@ func (in Input) readFile(file int, path string, meter *progress, visit Visitor) 
 			}
 		}
 		if brace := bytes.IndexByte(line, '{'); brace >= 0 {
-			audited, err := visit(bytes.TrimSpace(line[brace:]), at)
+			audited, err := visit(line[:brace], bytes.TrimSpace(line[brace:]), at)
 			if err != nil {
 				return fmt.Errorf("%s: %w", in.Name(at), err)
 			}
@@ -121,11 +123,12 @@ func (in Input) Entries(visit func(*Entry) error) error {
 		damaged      int
 		firstDamaged Place
 	)
-	err := in.Objects(func(object []byte, at Place) (audited bool, err error) {
+	err := in.Objects(func(prefix, object []byte, at Place) (audited bool, err error) {
 		switch e := p.Parse(object); {
 		case e.Version > chain.Version:
 			return false, ErrVersion
 		case e.Form != Other && e.Form != Torn:
+			e.Agent = cmp.Or(e.Agent, podOf(prefix))
 			return true, visit(e)
 		case e.Form == Torn || bytes.Contains(object, []byte(`","verdict":"`)):
 			firstDamaged = cmp.Or(firstDamaged, at)
@@ -140,6 +143,16 @@ func (in Input) Entries(visit func(*Entry) error) error {
 		fmt.Fprintf(in.Warnings, "%s: skipped a torn or damaged audit line (%d in all)\n", in.Name(firstDamaged), damaged)
 	}
 	return nil
+}
+
+// podOf returns the pod in the "[pod/NAME/CONTAINER]" of kubectl logs --prefix, or "". It shares prefix's memory.
+func podOf(prefix []byte) string {
+	rest, ok := bytes.CutPrefix(prefix, []byte("[pod/"))
+	pod, _, whole := bytes.Cut(rest, []byte("/"))
+	if !ok || !whole {
+		return ""
+	}
+	return unsafe.String(unsafe.SliceData(pod), len(pod))
 }
 
 // ErrVersion is the error for lines of a later release.

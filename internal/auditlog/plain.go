@@ -32,6 +32,16 @@ func (f *Fields) readPlain(s string) bool {
 			f.Host, s = cutString(s)
 		case "qtype":
 			f.Qtype, s = cutString(s)
+		case "protocol":
+			*(*string)(&f.Protocol), s = cutString(s)
+		case "event":
+			*(*string)(&f.Event), s = cutString(s)
+		case "address":
+			f.Address, s = cutString(s)
+		case "sent":
+			f.Sent, s = cutNumber(s, math.MaxUint64)
+		case "received":
+			f.Received, s = cutNumber(s, math.MaxUint64)
 		case "client":
 			f.Client, s = cutString(s)
 		case "agent_id":

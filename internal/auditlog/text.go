@@ -23,8 +23,8 @@ func Keep(s string) Text {
 
 // String returns the text as it is if that is harmless, or else in quotes with escapes.
 func (t Text) String() string {
-	if quoted := strconv.QuoteToASCII(string(t)); len(quoted) != len(t)+2 {
-		return quoted
+	if strings.ContainsFunc(string(t), func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+		return strconv.QuoteToASCII(string(t))
 	}
 	return string(t)
 }

@@ -98,7 +98,7 @@ func Read(in auditlog.Input, opts Options) (*Report, error) {
 
 func (b *builder) see(e *auditlog.Entry) error {
 	inWindow := !e.Time.Before(b.since)
-	if e.Form == auditlog.Event {
+	if !e.IsDecision() {
 		if e.Event == chain.Gap && inWindow {
 			b.Dropped += e.Count
 		}

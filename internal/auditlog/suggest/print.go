@@ -1,68 +1,131 @@
 package suggest
 
 import (
+	"errors"
 	"fmt"
+	"hash/fnv"
 	"io"
+	"slices"
+	"strings"
 	"text/tabwriter"
 
-	"github.com/dnsguard/dnsguard/internal/policy"
-	"github.com/dnsguard/dnsguard/internal/verdict"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/dnsguard/dnsguard/internal/kube/api"
 )
 
-// wildcardFrom is how many names with one parent earn the offer of a wildcard.
-const wildcardFrom = 3
+// Format is a way to write rules, by the name that users give it.
+type Format string
 
-// Print writes what Read returned as lines for a guard block or a profile.
-func Print(w io.Writer, hosts []Host) error {
-	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if len(hosts) == 0 {
-		fmt.Fprintln(out, `# No host resolved without a rule. Observe a run under "unlisted log", or under a bare guard.`)
-		return out.Flush()
+// The formats.
+const (
+	Corefile     Format = "corefile"     // lines for a guard block or a profile
+	List         Format = "list"         // a file for allow_file
+	EgressPolicy Format = "egresspolicy" // objects for kubectl apply; it needs Options.ByNamespace
+)
+
+// ParseFormat reads the name of a format.
+func ParseFormat(name string) (Format, error) {
+	f := Format(strings.ToLower(name))
+	if f != Corefile && f != List && f != EgressPolicy {
+		return "", errors.New("write corefile, list or egresspolicy")
 	}
-	fmt.Fprintln(out, `# The agents chose these names: read each before you paste it. Then set "unlisted deny".`)
-	for len(hosts) > 0 {
-		n := 1
-		for n < len(hosts) && hosts[n].Profile == hosts[0].Profile {
-			n++
+	return f, nil
+}
+
+func isNamespace(s string) bool { return len(validation.IsDNS1123Label(s)) == 0 }
+
+// Print writes the rules that are ready, and the others as comments.
+func (f Format) Print(w io.Writer, r Result) error {
+	// Of the hosts that no rule helps, only those that a reader would miss are named.
+	groups := byGroup(slices.DeleteFunc(slices.Clone(r.Suggestions), func(s Suggestion) bool { return s.Directive == "" && !s.Resolved }))
+	if f == List && len(groups) > 1 {
+		return fmt.Errorf("a list serves one profile, and these lines are of %d: choose one, as with -profile %s", len(groups), groups[len(groups)-1][0].Group)
+	}
+	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if len(groups) == 0 {
+		fmt.Fprintln(out, `# No host resolved without a rule. Observe a run under "unlisted log", or add -denied for the names that were refused.`)
+		if f == EgressPolicy {
+			printObject(out, "", nil) // kubectl refuses a file with no object.
 		}
-		printProfile(out, hosts[:n])
-		hosts = hosts[n:]
+	} else {
+		fmt.Fprintln(out, `# The agents chose these names: read each before you use it. Then set "unlisted deny".`)
+	}
+	for _, group := range groups {
+		switch f {
+		case Corefile:
+			printBlock(out, group)
+		case List:
+			printRules(out, group, "", "%s")
+		case EgressPolicy:
+			for part := range slices.Chunk(group, api.MaxRules) {
+				printObject(out, string(group[0].Group), part)
+			}
+		}
+	}
+	if r.Truncated {
+		fmt.Fprintf(out, "# Of the blocked hosts that get no allow rule, only the first %d were considered.\n", maxBlocked)
 	}
 	return out.Flush()
 }
 
-func printProfile(w io.Writer, hosts []Host) {
-	if profile := hosts[0].Profile; profile == "" {
+func byGroup(all []Suggestion) (groups [][]Suggestion) {
+	for len(all) > 0 {
+		n := 1
+		for n < len(all) && all[n].Group == all[0].Group {
+			n++
+		}
+		groups, all = append(groups, all[:n]), all[n:]
+	}
+	return groups
+}
+
+func printBlock(w io.Writer, group []Suggestion) {
+	if profile := group[0].Group; profile == "" {
 		fmt.Fprintln(w, "\n# For the guard block:")
 	} else {
 		fmt.Fprintf(w, "\n# For profile %s:\n", profile)
 	}
-	children := map[verdict.Host]int{}
-	for _, h := range hosts {
-		if h.Refused != "" {
-			continue
-		}
-		children[h.Name.Parent()]++
-		fmt.Fprintf(w, "allow %s\t# asked %dx", h.Name, h.Count)
-		for _, port := range h.Ports {
-			fmt.Fprintf(w, ", refused on port %d", port)
-		}
-		fmt.Fprintln(w)
+	printRules(w, group, "", "allow %s")
+}
+
+// printObject names the object after its rules, so that applying a later one takes no rule away.
+func printObject(w io.Writer, namespace string, part []Suggestion) {
+	name := fnv.New32a()
+	for _, s := range part {
+		fmt.Fprintln(name, s.Line())
 	}
-	for _, h := range hosts {
-		if parent := h.Name.Parent(); children[parent] >= wildcardFrom && hasOneOwner(parent) {
-			fmt.Fprintf(w, "# %d of these fit: allow *.%s\n", children[parent], parent)
-			delete(children, parent)
+	fmt.Fprintf(w, "---\napiVersion: %s\nkind: %s\nmetadata:\n  name: suggested-%08x\n", api.GroupVersion, api.Kind, name.Sum32())
+	if namespace != "" {
+		fmt.Fprintf(w, "  namespace: %q\n", namespace)
+	}
+	fmt.Fprint(w, "spec:\n  podSelector: {}  # every pod of the namespace: narrow it with matchLabels\n  allow:\n")
+	printRules(w, part, "    ", "- %q")
+}
+
+// printRules writes one group. layout says how the format spells one word of an allow rule.
+func printRules(w io.Writer, group []Suggestion, indent, layout string) {
+	for _, s := range group {
+		if s.Ready {
+			fmt.Fprintf(w, "%s%s\t# %s\n", indent, fmt.Sprintf(layout, s.Args), s.Comment())
 		}
 	}
-	for _, h := range hosts {
-		if h.Refused != "" {
-			fmt.Fprintf(w, "# Left out, since it was also refused as %s: %s\n", h.Refused, h.Name)
+	for _, o := range offers(group) {
+		fmt.Fprintf(w, "%s# %s: %s\n", indent, o.why, fmt.Sprintf(layout, o.word))
+	}
+	for _, s := range group {
+		if !s.Ready && s.Directive != "" {
+			fmt.Fprintf(w, "%s# %s\t# %s\n", indent, s.Line(), s.Comment())
+		}
+	}
+	for _, s := range group {
+		if s.Directive == "" {
+			fmt.Fprintf(w, "%s# Left out, since %s: %s\n", indent, s.Note, s.Host)
 		}
 	}
 }
 
-// hasOneOwner reports whether strangers cannot get a name right below parent, as they can below github.io.
-func hasOneOwner(parent verdict.Host) bool {
-	return policy.Owner(parent) != "" && !policy.Pattern{Reach: policy.OneLabel, Host: parent}.OpenToAnyone()
+// Comment returns what stands beside the rule, such as "seen 3x; look: opens port 22".
+func (s Suggestion) Comment() string {
+	return strings.TrimSuffix(fmt.Sprintf("seen %dx; %s", s.Count, s.Note), "; ")
 }

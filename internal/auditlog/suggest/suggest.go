@@ -1,86 +1,130 @@
-// Package suggest turns the log of an observed run into allow rules.
+// Package suggest turns the decisions of an observed run into the rules that would allow it.
 package suggest
 
 import (
+	"cmp"
 	"fmt"
 	"hash/maphash"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/auditlog"
-	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// The limits on distinct hosts. A rule could be wrong if any were forgotten, so past them there are no suggestions.
 const (
-	maxUnlisted = 200_000
-	maxOthers   = 2_000_000
-	// maxPorts is how many refused ports a comment names.
-	maxPorts = 8
+	// A rule could be wrong if a host were forgotten, so past these two limits there are no suggestions.
+	maxWanted = 200_000
+	maxOthers = 2_000_000
+	// maxBlocked bounds the hosts that can only end in a comment. The rest are left out.
+	maxBlocked = 10_000
 )
 
-// Options narrow the lines that give rise to rules. Refusals count wherever and whenever they stand.
+// Options choose the decisions that give rise to rules.
 type Options struct {
-	Since   time.Time
-	Profile string // "" for all
+	auditlog.Filter      // A refusal for an address or by a deny rule counts even if this leaves it out.
+	Denied          bool // also the names that an allowlist refused
+	ByNamespace     bool // group by the namespace of agent_id, and not by profile
 }
 
-// Host is a name that resolved although no rule names it.
-type Host struct {
-	Profile auditlog.Text
-	Name    verdict.Host
-	Count   uint64
-	Refused verdict.Reason // if set, it gets no rule
-	Ports   []uint16       // asked for and refused
-
-	last int64 // when it was last unlisted, in milliseconds
+// Result is the suggestions, sorted by group and then by domain.
+type Result struct {
+	Suggestions []Suggestion
+	Truncated   bool // there were more blocked hosts than it lists
 }
 
+// place is a host as one group of clients saw it, on one port or, for 0, on any.
 type place struct {
-	profile auditlog.Text
-	name    verdict.Host
+	group, name auditlog.Text
+	port        uint16
 }
 
-// collector holds whole names only for the hosts that may get a rule, and hashes for the rest.
-type collector struct {
-	Options
-	seed     maphash.Seed
-	unlisted map[place]*Host
-	named    map[uint64]int64 // by place: when a rule last allowed it
-	refused  map[uint64]uint8 // by name: an index into refusals
-	ports    map[uint64][]uint16
+// Collector gathers decisions. It holds whole names only for the hosts that
+// may get a suggestion, and hashes for the rest.
+type Collector struct {
+	opts Options
+	seed maphash.Seed
+
+	mu              sync.Mutex
+	hosts           map[place]*host
+	wanted, blocked int              // the hosts that count against maxWanted, and maxBlocked
+	named           map[uint64]int64 // by place: when a rule last allowed it
+	barred          map[uint64]uint8 // by name: an index into bars
+	err             error
 }
 
-// refusals are the reasons for which a host is never suggested.
-var refusals = []verdict.Reason{verdict.PrivateIPRange, verdict.DeniedIPRange, verdict.DomainDenied}
+// NewCollector returns a collector that has seen nothing.
+func NewCollector(opts Options) *Collector {
+	return &Collector{opts: opts, seed: maphash.MakeSeed(), hosts: map[place]*host{}, named: map[uint64]int64{}, barred: map[uint64]uint8{}}
+}
 
-// Read returns the unlisted hosts of a log, by profile and then by domain.
-func Read(in auditlog.Input, opts Options) ([]Host, error) {
-	c := &collector{opts, maphash.MakeSeed(), map[place]*Host{}, map[uint64]int64{}, map[uint64]uint8{}, map[uint64][]uint16{}}
+// Read returns the suggestions for a log.
+func Read(in auditlog.Input, opts Options) (Result, error) {
+	c := NewCollector(opts)
 	if err := in.Entries(c.see); err != nil {
-		return nil, err
+		return Result{}, err
 	}
-	var hosts []Host
-	for at, h := range c.unlisted {
-		if c.named[maphash.Comparable(c.seed, at)] > h.last {
-			continue // It has been given a rule since.
-		}
-		name := maphash.String(c.seed, string(h.Name))
-		if i, ok := c.refused[name]; ok {
-			h.Refused = refusals[i]
-		}
-		h.Ports = c.ports[name]
-		hosts = append(hosts, *h)
+	return c.Result()
+}
+
+// Add notes a decision, and keeps nothing of d. Any goroutine may call it.
+func (c *Collector) Add(d *verdict.Decision, now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil {
+		c.err = c.see(auditlog.EntryOf(d, now))
 	}
-	slices.SortFunc(hosts, func(a, b Host) int {
-		if a.Profile != b.Profile {
-			return strings.Compare(string(a.Profile), string(b.Profile))
+}
+
+// Result returns the suggestions so far. It fails if there were too many hosts for an allowlist.
+func (c *Collector) Result() (Result, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return Result{}, c.err
+	}
+	r := Result{Truncated: c.blocked > maxBlocked}
+	for at, seen := range c.hosts {
+		h := c.withoutAllowed(at, *seen)
+		if i, ok := c.barred[maphash.String(c.seed, string(at.name))]; ok {
+			h.barred = bars[i]
 		}
-		return compareByDomain(string(a.Name), string(b.Name))
+		if h.needsRule() && !c.isSearchNoise(at, &h) {
+			s := h.suggestion(at.name)
+			s.Group = at.group
+			if s.Directive == verdict.RuleAllow || h.blocked > 0 || h.barred != "" {
+				r.Suggestions = append(r.Suggestions, s)
+			}
+		}
+	}
+	slices.SortFunc(r.Suggestions, func(a, b Suggestion) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), compareByDomain(string(a.Host), string(b.Host)))
 	})
-	return hosts, nil
+	return r, nil
+}
+
+// withoutAllowed takes out of h what a rule has allowed since.
+func (c *Collector) withoutAllowed(at place, h host) host {
+	if c.named[maphash.Comparable(c.seed, at)] > h.unnamedAt {
+		h.unnamed = false
+	}
+	h.ports = slices.DeleteFunc(slices.Clone(h.ports), func(p port) bool {
+		return c.named[maphash.Comparable(c.seed, place{at.group, at.name, p.number})] > p.at
+	})
+	return h
+}
+
+// isSearchNoise reports whether a refused Service is only a stub resolver's try at a
+// name that went on to resolve, as example.com.svc.cluster.local is for example.com.
+func (c *Collector) isSearchNoise(at place, h *host) bool {
+	bare, _, isService := strings.Cut(string(at.name), ".svc.")
+	if h.reason != verdict.SearchSuffix || !isService {
+		return false
+	}
+	at.name = auditlog.Text(bare)
+	return c.named[maphash.Comparable(c.seed, at)] != 0 || c.hosts[at] != nil && c.hosts[at].resolved
 }
 
 // compareByDomain compares names from their last label on.
@@ -97,46 +141,68 @@ func compareByDomain(a, b string) int {
 	}
 }
 
-func (c *collector) see(e *auditlog.Entry) error {
-	if e.Form == auditlog.Event {
+func (c *Collector) see(e *auditlog.Entry) error {
+	if !e.IsDecision() || e.Failed() {
 		return nil
 	}
-	at := place{auditlog.Text(e.Profile), verdict.Host(e.Host)}
-	switch refusal := slices.Index(refusals, e.Reason); {
-	case refusal >= 0:
-		c.refused[maphash.String(c.seed, e.Host)] = uint8(refusal)
-	case e.Reason == verdict.PortNotAllowed:
-		name := maphash.String(c.seed, e.Host)
-		if i, known := slices.BinarySearch(c.ports[name], e.Port); !known && len(c.ports[name]) < maxPorts {
-			c.ports[name] = slices.Insert(c.ports[name], i, e.Port)
+	at := place{group: c.groupOf(e), name: auditlog.Text(cmp.Or(e.Host, e.Address))}
+	if bar := slices.Index(bars, e.Reason); bar >= 0 {
+		c.barred[maphash.String(c.seed, e.Host)] = uint8(bar)
+	}
+	refusedName := e.Outcome == verdict.Deny && e.Reason == verdict.DomainNotAllowed
+	switch {
+	case !c.opts.Match(e), at.name == "", len(at.group)+len(at.name) > 2*auditlog.MaxTextLen, refusedName && !c.opts.Denied:
+	case e.Outcome == verdict.Allow && e.Matched().Directive != verdict.RuleUnlisted:
+		if e.Rule != "" {
+			c.seeNamed(at, e.Time)
+			at.port = e.Port
+			c.seeNamed(at, e.Time)
 		}
-	case e.Outcome == verdict.Deny, e.Time.Before(c.Since), c.Profile != "" && c.Profile != e.Profile:
-	case e.Outcome == verdict.WouldDeny, e.Outcome == verdict.Allow && e.Matched().Directive == verdict.RuleUnlisted:
-		c.seeUnlisted(at, e)
-	case e.Rule != "":
-		hash := maphash.Comparable(c.seed, at)
-		c.named[hash] = max(c.named[hash], e.Time.UnixMilli())
+	default:
+		if h := c.host(at, wantsRule(e)); h != nil {
+			h.see(e)
+		}
 	}
 	switch {
-	case len(c.unlisted) > maxUnlisted:
-		return fmt.Errorf(`over %d hosts have no rule, too many for an allowlist; narrow them with -since or -profile, and see "dnsguard audit report"`, maxUnlisted)
-	case len(c.named)+len(c.refused)+2*len(c.ports) > maxOthers:
+	case c.wanted > maxWanted:
+		return fmt.Errorf(`over %d hosts have no rule, too many for an allowlist; narrow them with -since, -agent or -profile, and see "dnsguard audit report"`, maxWanted)
+	case len(c.named)+len(c.barred) > maxOthers:
 		return fmt.Errorf("the log names over %d hosts; give a shorter stretch of it", maxOthers)
 	default:
 		return nil
 	}
 }
 
-func (c *collector) seeUnlisted(at place, e *auditlog.Entry) {
-	h := c.unlisted[at]
-	if h == nil {
-		// A wildcard, a port or an address in a log is a stranger's text, never a rule.
-		if _, err := policy.ParsePattern(e.Host); err != nil || !verdict.IsHost(e.Host) {
-			return
-		}
-		h = &Host{Profile: auditlog.Keep(e.Profile), Name: verdict.Host(strings.Clone(e.Host))}
-		c.unlisted[place{h.Profile, h.Name}] = h
+func (c *Collector) groupOf(e *auditlog.Entry) auditlog.Text {
+	if !c.opts.ByNamespace {
+		return auditlog.Text(e.Profile)
 	}
-	h.Count += e.Count
-	h.last = max(h.last, e.Time.UnixMilli())
+	if namespace, _, ok := strings.Cut(e.Agent, "/"); ok && isNamespace(namespace) {
+		return auditlog.Text(namespace)
+	}
+	return ""
+}
+
+func (c *Collector) seeNamed(at place, when time.Time) {
+	hash := maphash.Comparable(c.seed, at)
+	c.named[hash] = max(c.named[hash], when.UnixNano())
+}
+
+// host returns the record of a place, or nil if it can only end in a comment and there are too many such.
+func (c *Collector) host(at place, wanted bool) *host {
+	h := c.hosts[at]
+	if h != nil {
+		return h
+	}
+	if wanted {
+		c.wanted++
+	} else {
+		c.blocked++
+		if c.blocked > maxBlocked {
+			return nil
+		}
+	}
+	h = new(host)
+	c.hosts[place{group: auditlog.Text(strings.Clone(string(at.group))), name: auditlog.Text(strings.Clone(string(at.name)))}] = h
+	return h
 }

@@ -70,7 +70,8 @@ func Log(in auditlog.Input, keys [][]byte) (*Result, error) {
 	for _, key := range keys {
 		r.keys = append(r.keys, chain.NewKey(key))
 	}
-	if err := in.Objects(r.visit); err != nil {
+	visit := func(_, object []byte, at auditlog.Place) (bool, error) { return r.visit(object, at) }
+	if err := in.Objects(visit); err != nil {
 		return nil, err
 	}
 	r.excuseFresh()
@@ -103,7 +104,7 @@ func (r *reader) visit(line []byte, at auditlog.Place) (audited bool, err error)
 		r.suspect(line, at, cutShort)
 	case auditlog.ClientDecision:
 		r.Uncovered++
-	case auditlog.Decision, auditlog.Event:
+	case auditlog.Decision, auditlog.Traffic, auditlog.Event:
 		r.suspect(line, at, noSeal)
 	}
 	return true, nil
