@@ -12,8 +12,8 @@ import (
 const fenceUsage = `Usage: dnsguard fence remove
 
 Takes away the fence that a guard left in this network namespace, which opens it
-again. It needs NET_ADMIN, and touches no other nftables table. Exit 0: no fence
-stands now. Exit 1: it could not be removed.
+again. It needs NET_ADMIN, and touches no other nftables table. Exit 0: there is
+no fence now. Exit 1: it could not be removed.
 `
 
 func fenceCommand(args []string) int {
@@ -31,7 +31,7 @@ func fenceCommand(args []string) int {
 	case found:
 		fmt.Println("removed the table inet", fence.TableName)
 	default:
-		fmt.Println("no fence stands in this network namespace")
+		fmt.Println("there is no fence in this network namespace")
 	}
 	return 0
 }

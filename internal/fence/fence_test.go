@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 	"github.com/dnsguard/dnsguard/test/rig"
 )
@@ -15,6 +16,11 @@ import (
 // The tests in this file need no root. Most of those against the real kernel are in test/fence.
 
 func TestMain(m *testing.M) { rig.Main(m) }
+
+type opening struct {
+	addr  netip.Addr
+	ports verdict.PortRange
+}
 
 // fakeKernel is a table that behaves as the oldest supported kernels do.
 type fakeKernel struct {
@@ -25,11 +31,12 @@ type fakeKernel struct {
 	entered chan struct{} // if set, a write sends on it and then receives from it
 }
 
-func (k *fakeKernel) elements() []element       { return nil }
-func (k *fakeKernel) setRules(layout) error     { return nil }
-func (k *fakeKernel) remove() (bool, error)     { return true, nil }
-func (k *fakeKernel) tampered() <-chan struct{} { return nil }
-func (k *fakeKernel) close()                    {}
+func (k *fakeKernel) exemptSelf() (Exempt, error) { return Exempt{}, nil }
+func (k *fakeKernel) elements() []element         { return nil }
+func (k *fakeKernel) setRules(layout) error       { return nil }
+func (k *fakeKernel) remove() (bool, error)       { return true, nil }
+func (k *fakeKernel) tampered() <-chan struct{}   { return nil }
+func (k *fakeKernel) close()                      {}
 
 func (k *fakeKernel) replace(_ layout, elements []element) error {
 	k.table = map[opening]element{}
@@ -48,10 +55,10 @@ func (k *fakeKernel) write(elements []element) error {
 	}
 	k.writes++
 	for _, e := range elements {
-		if _, exists := k.table[e.opening]; e.step == drop {
-			delete(k.table, e.opening)
+		if _, exists := k.table[opening{e.addr, e.ports}]; e.step == drop {
+			delete(k.table, opening{e.addr, e.ports})
 		} else if e.step == renew || !exists {
-			k.table[e.opening] = e
+			k.table[opening{e.addr, e.ports}] = e
 		}
 	}
 	return nil
@@ -63,35 +70,28 @@ func (k *fakeKernel) failWith(err error) {
 	k.failure = err
 }
 
-const minTTL = 30 * time.Second
-
 var (
-	web       = verdict.Ports{{First: 80, Last: 80}, {First: 443, Last: 443}}
+	ssh       = verdict.Ports{{First: 22, Last: 22}}
 	everyPort = verdict.Ports{{First: 1, Last: 65535}}
+	public    = []Span{{nthAddr(0), nthAddr(999), verdict.WebPorts()}}
 )
 
-func allowAll(b *Basis) ([]netip.Addr, verdict.Ports) { return b.Addrs, everyPort }
-func denyAll(*Basis) ([]netip.Addr, verdict.Ports)    { return nil, nil }
+func nthAddr(n int) netip.Addr { return netip.AddrFrom4([4]byte{93, 0, byte(n >> 8), byte(n)}) }
 
-func give(g *Gate, host verdict.Host, addrs []netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) error {
-	return g.Grant(&Basis{Host: host, Addrs: addrs}, addrs, ports, ttl, now)
+func give(table *grants.Table, n int, ports verdict.Ports, until time.Time) error {
+	addrs := []netip.Addr{nthAddr(n)}
+	return table.Add(&grants.Grant{Basis: grants.Basis{Host: verdict.Host(fmt.Sprint("h", n)), Addrs: addrs}, Addrs: addrs, Ports: ports, Until: until}, time.Now())
 }
 
-func addrs(first, count int) (all []netip.Addr) {
-	for n := first; n < first+count; n++ {
-		all = append(all, netip.AddrFrom4([4]byte{93, byte(n >> 16), byte(n >> 8), byte(n)}))
-	}
-	return all
-}
+func inAnHour() time.Time { return time.Now().Add(time.Hour) }
 
-func standing(tb testing.TB, judge Judge) (*Fence, *Gate, *fakeKernel) {
-	k := &fakeKernel{}
-	f := newFence(k, deaf{})
+func active(tb testing.TB) (*Fence, *grants.Table, *fakeKernel) {
+	k, table := &fakeKernel{}, grants.New(grants.MaxBytes)
+	f := newFence(k, Exempt{}, table, nopObserver{})
 	tb.Cleanup(f.Close)
-	gate := f.Gate(judge, minTTL)
-	must(tb, f.Apply(Rules{}, gate))
+	must(tb, f.Apply(Rules{Proxied: public}))
 	k.writes = 0
-	return f, gate, k
+	return f, table, k
 }
 
 func must(tb testing.TB, err error) {
@@ -101,143 +101,88 @@ func must(tb testing.TB, err error) {
 	}
 }
 
-func TestOneGrantCoversAHeldAnswer(t *testing.T) {
-	for _, held := range []time.Duration{minTTL, 5 * time.Minute, time.Hour} {
-		_, gate, k := standing(t, allowAll)
-		start, served := time.Now(), addrs(0, 2)
-		must(t, give(gate, "a.test", served, web, held-time.Second, start))
-		for age := time.Duration(0); age <= held; age += 700 * time.Millisecond {
-			if !gate.Granted("a.test", served, web, max(held-age, minTTL), start.Add(age)) {
-				t.Fatalf("an answer held for %v needs a new grant after %v", held, age)
-			}
-		}
-		if gate.Granted("a.test", served, web, minTTL, start.Add(held+5*time.Second)) {
-			t.Errorf("the grant for an answer held for %v is said to cover the next one", held)
-		}
-		if got := k.table[opening{served[0], web[1]}].timeout; got < held+Grace || got > held+Grace+minTTL+ttlRounding {
-			t.Errorf("an answer held for %v is granted for %v", held, got)
-		}
+func TestOnlyWhatTheKernelNeedsIsWritten(t *testing.T) {
+	f, table, k := active(t)
+	until := inAnHour()
+	must(t, give(table, 1, verdict.WebPorts(), until))
+	if k.writes != 0 {
+		t.Errorf("ports of the proxy's were written: %v", k.table)
+	}
+	must(t, give(table, 1, verdict.WebPorts().Union(ssh), until))
+	must(t, give(table, 1, ssh, until.Add(-time.Minute)))
+	must(t, give(table, 1000, verdict.WebPorts(), until))
+	if k.writes != 2 || len(k.table) != 3 {
+		t.Errorf("%d writes made %v", k.writes, k.table)
+	}
+	must(t, f.Apply(Rules{}))
+	if len(k.table) != 5 {
+		t.Errorf("with nothing proxied, the table holds %v", k.table)
 	}
 }
 
-func TestGrantedMeansThisHostAddressAndPort(t *testing.T) {
-	_, gate, k := standing(t, allowAll)
-	served, now := addrs(0, 2), time.Now()
-	must(t, give(gate, "a.test", served, web, minTTL, now))
-
-	if gate.Granted("b.test", addrs(0, 2), web, minTTL, now) || gate.Granted("a.test", addrs(1, 2), web, minTTL, now) ||
-		gate.Granted("a.test", addrs(0, 2), everyPort, minTTL, now) {
-		t.Error("a grant covers more than was granted")
+func TestAnElementLastsAsItsLongestGrant(t *testing.T) {
+	_, table, k := active(t)
+	timeout := func() time.Duration { return k.table[opening{nthAddr(1), ssh[0]}].timeout.Round(time.Hour) }
+	must(t, give(table, 1, ssh, inAnHour()))
+	long := &grants.Grant{Basis: grants.Basis{Host: "long"}, Addrs: []netip.Addr{nthAddr(1)}, Ports: ssh, Until: time.Now().Add(5 * time.Hour)}
+	must(t, table.Add(long, time.Now()))
+	if timeout() != 5*time.Hour {
+		t.Errorf("after a longer grant: %v", timeout())
 	}
-	allocations := testing.AllocsPerRun(100, func() {
-		if !gate.Granted("a.test", served, web, minTTL, now) {
-			t.Fatal("the grant does not count")
+	must(t, table.Review(func(g *grants.Grant) ([]netip.Addr, verdict.Ports) {
+		if g == long {
+			return nil, nil
 		}
-	})
-	if allocations > 0 {
-		t.Errorf("Granted allocates %v times", allocations)
-	}
-	must(t, give(gate, "a.test", addrs(1, 1), web[:1], minTTL, now))
-	if k.writes != 1 {
-		t.Errorf("%d writes, though the second grant was a part of the first", k.writes)
+		return g.Addrs, g.Ports
+	}))
+	if timeout() != time.Hour {
+		t.Errorf("after that was taken back: %v", timeout())
 	}
 }
 
 func TestWaitingGrantsShareAWrite(t *testing.T) {
-	f, gate, k := standing(t, allowAll)
+	f, table, k := active(t)
 	k.entered = make(chan struct{})
 	var callers sync.WaitGroup
 	grant := func(n int) {
 		callers.Go(func() {
-			if err := give(gate, verdict.Host(fmt.Sprint("h", n)), addrs(n, 1), web, minTTL, time.Now()); err != nil {
+			if err := give(table, n, ssh, inAnHour()); err != nil {
 				t.Error(err)
 			}
 		})
 	}
 	grant(0)
 	<-k.entered
-	if gate.Granted("h0", addrs(0, 1), web, minTTL, time.Now()) {
-		t.Error("a grant counts before it is in the kernel")
-	}
 	for n := range 20 {
 		grant(1 + n)
 	}
 	rig.Eventually(t, "the callers to queue", func() bool {
 		f.queue.mu.Lock()
 		defer f.queue.mu.Unlock()
-		return f.queue.next != nil && len(f.queue.next.requests) == 20
+		return f.queue.next != nil && len(f.queue.next.addrs) == 20
 	})
 	k.entered <- struct{}{}
 	<-k.entered
 	k.entered <- struct{}{}
 	callers.Wait()
-	if k.writes != 2 || len(k.table) != 21*len(web) {
+	if k.writes != 2 || len(k.table) != 21 {
 		t.Errorf("%d writes made %d elements", k.writes, len(k.table))
 	}
 }
 
-func TestLateAnswersReopenNothing(t *testing.T) {
-	f, old, k := standing(t, allowAll)
-	must(t, give(old, "a.test", addrs(0, 1), web, minTTL, time.Now()))
-	must(t, f.Apply(Rules{}, f.Gate(denyAll, minTTL)))
-	if old.Granted("a.test", addrs(0, 1), web, minTTL, time.Now()) {
-		t.Error("a grant that was taken back still counts")
-	}
-	if err := give(old, "a.test", addrs(0, 1), web, minTTL, time.Now()); !errors.Is(err, errOutdated) || len(k.table) > 0 {
-		t.Errorf("the old policy's grant gave %v and left %v", err, k.table)
-	}
-	// The next policy answers before it is applied.
-	must(t, give(f.Gate(allowAll, minTTL), "a.test", addrs(0, 1), web, minTTL, time.Now()))
-}
-
-func TestFullFenceRenewsButDoesNotGrow(t *testing.T) {
-	f, gate, _ := standing(t, allowAll)
-	now := time.Now()
-	must(t, give(gate, "a.test", addrs(0, MaxGrants), web[:1], minTTL, now))
-	if err := give(gate, "b.test", addrs(0, 1), web[:1], minTTL, now); !errors.Is(err, ErrFull) {
-		t.Errorf("past the bound: %v", err)
-	}
-	must(t, give(gate, "a.test", addrs(0, 1), web, time.Hour, now))
-
-	f.whileInForce(func() { f.sweep(f.now() + moment(10*time.Minute)) })
-	must(t, give(gate, "b.test", addrs(0, 1), web, minTTL, now))
-	if stats := f.Stats(); stats.Grants != 2 || len(f.ledger.openings) != 2 {
-		t.Errorf("after the sweep: %+v and %d openings", stats, len(f.ledger.openings))
-	}
-	thirtyBlocks := verdict.Ports{{First: 1, Last: 65534}}
-	if err := give(gate, "c.test", addrs(0, maxOpenings/29), thirtyBlocks, minTTL, now); !errors.Is(err, ErrFull) {
-		t.Errorf("past the bound on openings: %v", err)
-	}
-}
-
-func TestNoAnswerWhileTheKernelFails(t *testing.T) {
-	f, gate, k := standing(t, allowAll)
-	must(t, give(gate, "a.test", addrs(0, 1), web, minTTL, time.Now()))
+func TestNoGrantWhileTheKernelFails(t *testing.T) {
+	f, table, k := active(t)
+	must(t, give(table, 0, ssh, inAnHour()))
 	failure := errors.New("out of memory")
 	k.failWith(failure)
-	if err := give(gate, "b.test", addrs(1, 1), web, minTTL, time.Now()); !errors.Is(err, failure) {
+	if err := give(table, 1, ssh, inAnHour()); !errors.Is(err, failure) || f.Active() {
 		t.Errorf("got %v", err)
-	}
-	if f.Stats().Standing || gate.Granted("a.test", addrs(0, 1), web, minTTL, time.Now()) {
-		t.Error("the fence is said to stand")
 	}
 
 	k.failWith(nil)
-	rig.Eventually(t, "the repair", func() bool { return f.Stats().Standing })
-	must(t, give(gate, "b.test", addrs(1, 1), web, minTTL, time.Now()))
-	if len(k.table) != 2*len(web) {
+	rig.Eventually(t, "the repair", f.Active)
+	must(t, give(table, 1, ssh, inAnHour()))
+	if len(k.table) != 2 {
 		t.Errorf("the new table holds %v", k.table)
-	}
-}
-
-func BenchmarkGranted(b *testing.B) {
-	_, gate, _ := standing(b, allowAll)
-	served, now := addrs(0, 2), time.Now()
-	must(b, give(gate, "api.example.com", served, web, minTTL, now))
-	b.ReportAllocs()
-	for b.Loop() {
-		if !gate.Granted("api.example.com", served, web, minTTL, now) {
-			b.Fatal("not granted")
-		}
 	}
 }

@@ -86,7 +86,7 @@ func try(network, addr string) error {
 // rejected reports whether err is the fence's doing. A packet that was merely dropped ends in a timeout.
 func rejected(err error) bool { return errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.EPERM) }
 
-// wantOpen checks targets such as "tcp 93.184.216.34:443".
+// wantOpen checks targets such as "tcp 93.184.216.34:4443".
 func wantOpen(tb testing.TB, targets ...string) {
 	tb.Helper()
 	for _, target := range targets {

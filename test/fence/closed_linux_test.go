@@ -3,6 +3,7 @@ package fence
 import (
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -19,11 +20,11 @@ func TestOnlyAnswersLeadOut(t *testing.T) {
 	}
 	newWorld(t, records)
 	echo(t, ":3000")
-	api := []string{"tcp 93.0.0.1:443", "udp 93.0.0.1:443", "tcp [2606:2800::1]:443", "udp [2606:2800::1]:443", "tcp [::ffff:93.0.0.1]:443"}
+	api := []string{"tcp 93.0.0.1:4443", "udp 93.0.0.1:4443", "tcp [2606:2800::1]:4443", "udp [2606:2800::1]:4443", "tcp [::ffff:93.0.0.1]:4443"}
 	never := []string{
-		"tcp 93.6.6.6:443", "udp 93.6.6.6:443", "tcp [2606:2800::666]:443", "udp [2606:2800::666]:443", // bare and public
-		"tcp 10.0.0.5:443", "tcp 10.244.0.1:22", "tcp [fd00::5]:443", // bare and private
-		"tcp 93.0.0.1:22", "udp 93.0.0.1:5353", "tcp [2606:2800::1]:8443", "tcp 93.0.0.2:443", // a wrong port
+		"tcp 93.6.6.6:4443", "udp 93.6.6.6:4443", "tcp [2606:2800::666]:4443", "udp [2606:2800::666]:4443", // bare and public
+		"tcp 10.0.0.5:4443", "tcp 10.244.0.1:22", "tcp [fd00::5]:4443", // bare and private
+		"tcp 93.0.0.1:22", "udp 93.0.0.1:5353", "tcp [2606:2800::1]:8443", "tcp 93.0.0.2:4443", // a wrong port
 		"tcp 127.0.0.1:3000", "tcp 0.0.0.0:3000", "tcp [::1]:3000", "tcp " + podAddr + ":3000", // the pod's own services
 		"udp 93.8.8.8:5353", // another resolver, on a port of its own
 	}
@@ -51,8 +52,8 @@ func TestLiterals(t *testing.T) {
 	newWorld(t, records)
 	echo(t, ":3000")
 	echo(t, ":4000")
-	open := []string{"tcp 127.0.0.1:3000", "tcp 127.9.9.9:3000", "tcp 10.1.0.1:443", "udp 10.1.255.255:443", "tcp [2606:2800::5]:22"}
-	closed := []string{"tcp 127.0.0.1:4000", "tcp 127.0.0.11:3000", "tcp 10.2.0.0:443", "tcp 10.1.0.1:22", "tcp 10.1.7.7:443", "tcp [2606:2801::5]:22"}
+	open := []string{"tcp 127.0.0.1:3000", "tcp 127.9.9.9:3000", "tcp 10.1.0.1:4443", "udp 10.1.255.255:4443", "tcp [2606:2800::5]:22"}
+	closed := []string{"tcp 127.0.0.1:4000", "tcp 127.0.0.11:3000", "tcp 10.2.0.0:4443", "tcp 10.1.0.1:22", "tcp 10.1.7.7:4443", "tcp [2606:2801::5]:22"}
 	wantOpen(t, slices.Concat(open, closed)...)
 
 	g := startGuard(t, fenced("allow_literal 127.0.0.0/8 3000-3999", "allow_literal 10.1.0.0/16", "allow_literal 2606:2800::/32 *", "deny_cidr 10.1.7.0/24"))
@@ -62,7 +63,7 @@ func TestLiterals(t *testing.T) {
 	g.mustReload(t, fenced("allow_literal 10.2.0.0/16"))
 	awaitClosed(t, "127.0.0.1:3000")
 	wantClosed(t, open...)
-	wantOpen(t, "tcp 10.2.0.0:443")
+	wantOpen(t, "tcp 10.2.0.0:4443")
 }
 
 func TestIncomingAndOlderConnections(t *testing.T) {
@@ -72,13 +73,13 @@ func TestIncomingAndOlderConnections(t *testing.T) {
 	w := newWorld(t, records)
 	echo(t, ":3000")
 	serveDNS(t, w.Upstream, "udp", ":3000")
-	older := mustDial(t, "tcp", "93.6.6.6:443")
+	older := mustDial(t, "tcp", "93.6.6.6:4443")
 
 	startGuard(t, fenced("unlisted deny"))
 	if err := roundTrip(older); err != nil {
 		t.Errorf("a connection from before the fence: %v", err)
 	}
-	wantClosed(t, "tcp 93.6.6.6:443")
+	wantClosed(t, "tcp 93.6.6.6:4443")
 	w.do(func() {
 		wantOpen(t, "tcp "+podAddr+":3000", "udp "+podAddr+":3000", "tcp [fd44::2]:3000", "udp [fd44::2]:3000")
 	})
@@ -210,12 +211,19 @@ func TestBlockedConnectionsAreAuditedAndCounted(t *testing.T) {
 		return
 	}
 	newWorld(t, records)
-	wantOpen(t, "tcp 10.0.0.5:22", "udp [2606:2800::666]:443")
+	wantOpen(t, "tcp 10.0.0.5:22", "udp [2606:2800::666]:4443")
 	g := startGuard(t, fenced())
-	wantClosed(t, "tcp 10.0.0.5:22", "udp [2606:2800::666]:443")
-	want := []auditLine{{"deny", "connection_blocked", "10.0.0.5", podAddr, 22, 1}, {"deny", "connection_blocked", "2606:2800::666", "fd44::2", 443, 1}}
-	rig.Eventually(t, "two audit lines", func() bool { return len(g.blocked()) >= 2 })
-	if got := g.blocked(); len(got) != 2 || !slices.Contains(got, want[0]) || !slices.Contains(got, want[1]) {
+	resolve(t, "www.test")
+	wantClosed(t, "tcp 10.0.0.5:22", "udp [2606:2800::666]:4443", "tcp 93.0.0.4:22", "udp 93.0.0.4:443")
+	agent, _ := os.Hostname()
+	want := []auditLine{
+		{"deny", "connection_blocked", "10.0.0.5", podAddr, 22, 1, "tcp", "10.0.0.5", agent, ""},
+		{"deny", "connection_blocked", "2606:2800::666", "fd44::2", 4443, 1, "", "2606:2800::666", agent, ""},
+		{"deny", "port_not_allowed", "www.test", podAddr, 22, 1, "tcp", "93.0.0.4", agent, ""},
+		{"deny", "connection_blocked", "www.test", podAddr, 443, 1, "", "93.0.0.4", agent, ""},
+	}
+	rig.Eventually(t, "the audit lines", func() bool { return len(g.blocked()) >= len(want) })
+	if got := g.blocked(); !slices.Equal(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 
@@ -225,14 +233,14 @@ func TestBlockedConnectionsAreAuditedAndCounted(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	rig.Eventually(t, "the metric", func() bool { return metric(t, "blocked_total") == 2+scan })
+	rig.Eventually(t, "the metric", func() bool { return metric(t, "blocked_total") == len(want)+scan })
 	wantClosed(t, "tcp 10.0.0.7:22") // counted though the guard stops at once
 	g.Stop(t)
 	lines, total := g.blocked(), 0
 	for _, line := range lines {
 		total += line.Count
 	}
-	if total != 3+scan || len(lines) > scan/2 {
-		t.Errorf("%d lines count %d connections, want far fewer lines that count %d", len(lines), total, 3+scan)
+	if total != len(want)+1+scan || len(lines) > scan/2 {
+		t.Errorf("%d lines count %d connections, want far fewer lines that count %d", len(lines), total, len(want)+1+scan)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -37,8 +38,12 @@ db.test.    60 A     10.96.0.20`
 // guard is the binary, run as a sidecar is: as a user of its own, with NET_ADMIN alone.
 type guard struct{ rig.Guard }
 
-// corefile returns a whole Corefile whose guard block holds lines.
+// corefile returns a whole Corefile whose guard block holds lines. Unless
+// they say otherwise, rules also allow port 4443, on which the address decides.
 func corefile(lines ...string) string {
+	if !slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, "ports ") }) {
+		lines = append(slices.Clip(lines), "ports 80,443,4443")
+	}
 	return fmt.Sprintf(".:1053 {\nbind 127.0.0.1\nprometheus 127.0.0.1:9153\nguard {\n%s\n}\nforward . %s\n}\n", strings.Join(lines, "\n"), resolver)
 }
 
@@ -138,13 +143,16 @@ func metric(tb testing.TB, name string) int {
 type auditLine struct {
 	Verdict, Reason, Host, Client string
 	Port, Count                   int
+	Protocol, Address             string
+	AgentID                       string `json:"agent_id"`
+	Qtype                         string
 }
 
-// blocked returns the guard's audit lines on blocked connections.
+// blocked returns the guard's audit lines on connections that were denied.
 func (g *guard) blocked() (lines []auditLine) {
 	for text := range strings.Lines(g.Output()) {
 		var line auditLine
-		if json.Unmarshal([]byte(text), &line) == nil && line.Reason == string(verdict.ConnectionBlocked) {
+		if json.Unmarshal([]byte(text), &line) == nil && line.Verdict == "deny" && line.Qtype == "" {
 			lines = append(lines, line)
 		}
 	}

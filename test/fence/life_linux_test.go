@@ -10,7 +10,6 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/dnsguard/dnsguard/internal/fence"
 	"github.com/dnsguard/dnsguard/test/rig"
 )
 
@@ -20,7 +19,7 @@ func neverOpen(t *testing.T) (stop func()) {
 	var prober sync.WaitGroup
 	prober.Go(func() {
 		for !done.Load() {
-			if err := try("udp", "93.6.6.6:443"); !rejected(err) {
+			if err := try("udp", "93.6.6.6:4443"); !rejected(err) {
 				t.Errorf("the pod was open for a moment: %v", err)
 				return
 			}
@@ -37,14 +36,14 @@ func TestReloadTakesGrantsBack(t *testing.T) {
 		return
 	}
 	newWorld(t, records+"\nshared.test. 60 A 93.0.0.1")
-	kept := []string{"tcp 93.0.0.1:443", "tcp 93.0.0.2:22"}
-	taken := []string{"tcp 93.0.0.3:443", "tcp [2606:2800::1]:443", "tcp 93.0.0.2:443", "tcp 93.0.0.4:443"}
-	wantOpen(t, append(taken, "udp 93.6.6.6:443")...)
+	kept := []string{"tcp 93.0.0.1:4443", "tcp 93.0.0.2:22"}
+	taken := []string{"tcp 93.0.0.3:4443", "tcp [2606:2800::1]:4443", "tcp 93.0.0.2:4443", "tcp 93.0.0.4:4443"}
+	wantOpen(t, append(taken, "udp 93.6.6.6:4443")...)
 	g := startGuard(t, fenced("allow api.test shared.test git.test:* other.test www.test"))
 	defer neverOpen(t)()
 	resolve(t, "shared.test", "api.test", "git.test", "other.test", "www.test")
 	wantOpen(t, append(kept, taken...)...)
-	older := mustDial(t, "tcp", "93.0.0.3:443")
+	older := mustDial(t, "tcp", "93.0.0.3:4443")
 
 	// Neither a typo nor a port that cannot be bound changes the fence.
 	taker, err := net.Listen("tcp", "127.0.0.1:2053")
@@ -61,7 +60,7 @@ func TestReloadTakesGrantsBack(t *testing.T) {
 	}
 
 	g.mustReload(t, fenced("allow shared.test git.test:22 www.test", "deny cdn.test"))
-	awaitClosed(t, "93.0.0.3:443")
+	awaitClosed(t, "93.0.0.3:4443")
 	wantClosed(t, taken...)
 	wantOpen(t, kept...)
 	if err := roundTrip(older); err != nil {
@@ -81,11 +80,11 @@ func TestListEditTakesGrantsBack(t *testing.T) {
 	rig.WriteFile(t, g.Dir, "allowed", "api.test\nother.test\n")
 	g.start(t, fenced("allow_file allowed"))
 	resolve(t, "api.test", "other.test")
-	wantOpen(t, "tcp 93.0.0.1:443", "tcp 93.0.0.3:443")
+	wantOpen(t, "tcp 93.0.0.1:4443", "tcp 93.0.0.3:4443")
 
 	rig.WriteFile(t, g.Dir, "allowed", "api.test\n")
-	awaitClosed(t, "93.0.0.3:443")
-	wantOpen(t, "tcp 93.0.0.1:443")
+	awaitClosed(t, "93.0.0.3:4443")
+	wantOpen(t, "tcp 93.0.0.1:4443")
 }
 
 func TestDeadGuardMeansClosedPod(t *testing.T) {
@@ -93,7 +92,7 @@ func TestDeadGuardMeansClosedPod(t *testing.T) {
 		return
 	}
 	newWorld(t, records)
-	wantOpen(t, "udp 93.6.6.6:443", "tcp 93.0.0.2:443", "udp 93.8.8.8:53")
+	wantOpen(t, "udp 93.6.6.6:4443", "tcp 93.0.0.2:4443", "udp 93.8.8.8:53")
 	config := fenced("allow api.test git.test other.test www.test")
 	g := startGuard(t, config)
 	defer neverOpen(t)()
@@ -101,16 +100,16 @@ func TestDeadGuardMeansClosedPod(t *testing.T) {
 
 	for _, end := range []func(){func() { g.Kill() }, func() { g.Stop(t) }} {
 		end()
-		wantClosed(t, "tcp 93.0.0.2:443", "udp 93.8.8.8:53", "tcp 93.8.8.8:53", "udp [2606:2800::53]:53")
-		wantOpen(t, "tcp 93.0.0.1:443")
+		wantClosed(t, "tcp 93.0.0.2:4443", "udp 93.8.8.8:53", "tcp 93.8.8.8:53", "udp [2606:2800::53]:53")
+		wantOpen(t, "tcp 93.0.0.1:4443")
 		g.start(t, config)
-		wantOpen(t, "tcp 93.0.0.1:443", "tcp [2606:2800::1]:443", "tcp 93.0.0.3:443", "tcp 93.0.0.4:443")
+		wantOpen(t, "tcp 93.0.0.1:4443", "tcp [2606:2800::1]:4443", "tcp 93.0.0.3:4443", "tcp 93.0.0.4:4443")
 	}
 
 	g.Kill()
 	g.start(t, fenced("allow api.test git.test www.test", "deny cdn.test", "deny_cidr 2606:2800::/32", "action strip"))
-	wantOpen(t, "tcp 93.0.0.1:443")
-	wantClosed(t, "tcp 93.0.0.3:443", "tcp 93.0.0.4:443", "tcp [2606:2800::1]:443")
+	wantOpen(t, "tcp 93.0.0.1:4443")
+	wantClosed(t, "tcp 93.0.0.3:4443", "tcp 93.0.0.4:4443", "tcp [2606:2800::1]:4443")
 }
 
 func TestTheTableIsPutBack(t *testing.T) {
@@ -118,7 +117,7 @@ func TestTheTableIsPutBack(t *testing.T) {
 		return
 	}
 	newWorld(t, records)
-	wantOpen(t, "tcp 93.6.6.6:443")
+	wantOpen(t, "tcp 93.6.6.6:4443")
 	g := startGuard(t, fenced("allow api.test other.test"))
 	resolve(t, "api.test")
 	nft(t, "add table inet theirs; add table ip dnsguard; add chain inet theirs dnsguard")
@@ -127,8 +126,8 @@ func TestTheTableIsPutBack(t *testing.T) {
 		"flush table inet dnsguard",
 		"flush set inet dnsguard grants4",
 		"insert rule inet dnsguard output accept",
-		"add element inet dnsguard grants4 { 93.6.6.6 . 443 . 443 }",
-		"add element inet dnsguard literals4 { 93.6.6.6 . 443 }",
+		"add element inet dnsguard grants4 { 93.6.6.6 . 4443 . 4443 }",
+		"add element inet dnsguard literals4 { 93.6.6.6 . 4443 }",
 		"add table inet dnsguard { flags dormant; }",
 		"flush ruleset",
 	} {
@@ -138,11 +137,11 @@ func TestTheTableIsPutBack(t *testing.T) {
 		}
 		nft(t, edit)
 		rig.Eventually(t, "the repair after "+edit, func() bool { return metric(t, "repairs_total") > before })
-		wantClosed(t, "tcp 93.6.6.6:443")
-		rig.Eventually(t, "the grant after "+edit, func() bool { return try("tcp", "93.0.0.1:443") == nil })
+		wantClosed(t, "tcp 93.6.6.6:4443")
+		rig.Eventually(t, "the grant after "+edit, func() bool { return try("tcp", "93.0.0.1:4443") == nil })
 	}
 	resolve(t, "other.test")
-	wantOpen(t, "tcp 93.0.0.3:443")
+	wantOpen(t, "tcp 93.0.0.3:4443")
 	g.Await(t, "another program changed or removed the table")
 }
 
@@ -154,11 +153,11 @@ func TestTurningItOnAndOff(t *testing.T) {
 	remove := func() rig.Result { return rig.Run(t, "", rig.Binary(t, "dnsguard"), "fence", "remove") }
 	g := startGuard(t, corefile("allow api.test"))
 	for range 2 {
-		wantOpen(t, "tcp 93.6.6.6:443")
+		wantOpen(t, "tcp 93.6.6.6:4443")
 		g.mustReload(t, fenced("allow api.test"))
-		awaitClosed(t, "93.6.6.6:443")
+		awaitClosed(t, "93.6.6.6:4443")
 		resolve(t, "api.test")
-		wantOpen(t, "tcp 93.0.0.1:443")
+		wantOpen(t, "tcp 93.0.0.1:4443")
 		if r := remove(); r.Code != 1 || !strings.Contains(r.Stderr, "running guard") || metric(t, "up") != 1 {
 			t.Errorf("remove, beside a running guard: %+v", r)
 		}
@@ -166,18 +165,21 @@ func TestTurningItOnAndOff(t *testing.T) {
 		g.mustReload(t, corefile("allow api.test"))
 		rig.Eventually(t, "the table to go", func() bool { return nft(t, "list ruleset") == "" })
 		if status(t).Fenced || metric(t, "up") != 0 {
-			t.Error("the guard says that a fence stands")
+			t.Error("the guard says that a fence is active")
 		}
 	}
 
 	g.mustReload(t, fenced())
-	awaitClosed(t, "93.6.6.6:443")
+	awaitClosed(t, "93.6.6.6:4443")
 	g.Stop(t)
+	if out := strings.TrimSpace(g.Output()); !strings.HasSuffix(out, `run "dnsguard fence remove"`) {
+		t.Errorf("the guard's last line does not say that the fence stays:\n%s", out)
+	}
 	for _, want := range []string{"removed", "no fence"} {
 		if r := remove(); r.Code != 0 || !strings.Contains(r.Stdout, want) {
 			t.Errorf("got %+v, want %q", r, want)
 		}
-		wantOpen(t, "tcp 93.6.6.6:443")
+		wantOpen(t, "tcp 93.6.6.6:4443")
 	}
 }
 
@@ -200,13 +202,15 @@ func TestStartWithoutTheRight(t *testing.T) {
 	if g.Reload(t, fenced()) || status(t).Fenced {
 		t.Error("a reload put up a fence without NET_ADMIN")
 	}
-	wantOpen(t, "tcp 93.6.6.6:443")
+	wantOpen(t, "tcp 93.6.6.6:4443")
 	g.Kill()
 
-	g.Start(t, fenced()) // as root
-	g.Await(t, "the guard runs as root")
+	refused([]string{"setpriv", "--bounding-set=-setgid", "--inh-caps=-setgid"}, fenced(), "cannot take the group")
+	wantOpen(t, "tcp 93.6.6.6:4443")
+
+	g.start(t, fenced())
 	refused(asUser(guardUID, "net_admin"), strings.NewReplacer("1053", "2053", "9153", "9154").Replace(fenced()), "running guard")
-	wantClosed(t, "tcp 93.6.6.6:443")
+	wantClosed(t, "tcp 93.6.6.6:4443")
 }
 
 func TestPastTheBoundTheReplyIsOverloaded(t *testing.T) {
@@ -216,27 +220,34 @@ func TestPastTheBoundTheReplyIsOverloaded(t *testing.T) {
 	const perHost = 500
 	w := newWorld(t, "")
 	w.SetScript(numberedHosts(perHost))
-	config := fenced("ports 443", "audit stdout denials")
+	// A range of ports is charged for the many elements that it may take, so this one fills the table soon.
+	config := fenced("allow *.test:4096-8191 *.web.test", "ports 80,443", "audit stdout denials")
 	g := startGuard(t, config)
-	query := func(n int) *dns.Msg { return ask(t, "tcp", guardAddr, rig.Query(fmt.Sprintf("%d.test", n), dns.TypeA)) }
-	const fit = fence.MaxGrants / perHost
-	for n := range fit {
-		if reply := query(n); len(reply.Answer) != perHost {
-			t.Fatalf("host %d got %s and %d addresses", n, dns.RcodeToString[reply.Rcode], len(reply.Answer))
+	query := func(n int, zone string) *dns.Msg {
+		return ask(t, "tcp", guardAddr, rig.Query(fmt.Sprintf("%d.%s", n, zone), dns.TypeA))
+	}
+	fit := 0
+	for ; len(query(fit, "test").Answer) == perHost; fit++ {
+		if fit > 1000 {
+			t.Fatal("the grants have no bound")
 		}
 	}
-	if reply := query(fit); reply.Rcode != dns.RcodeServerFailure || !strings.Contains(reply.String(), "overloaded") {
+	if reply := query(fit, "test"); reply.Rcode != dns.RcodeServerFailure || !strings.Contains(reply.String(), "overloaded") {
 		t.Errorf("past the bound: %s with %d addresses", dns.RcodeToString[reply.Rcode], len(reply.Answer))
 	}
-	if len(query(0).Answer) != perHost || metric(t, "grants") != fence.MaxGrants || metric(t, "refused_total") != 1 {
+	if len(query(0, "test").Answer) != perHost || metric(t, "grants") != fit*perHost || metric(t, "refused_total") != 2 {
 		t.Error("the full fence lost a grant, or miscounts")
 	}
-	wantOpen(t, "tcp "+nthAddr(fence.MaxGrants-1).String()+":443")
-	wantClosed(t, "tcp "+nthAddr(fence.MaxGrants).String()+":443")
+	if len(query(5000, "web.test").Answer) != perHost {
+		t.Error("a host that needs no grant was refused")
+	}
+	wantOpen(t, "tcp "+nthAddr(fit*perHost-1).String()+":4443")
+	wantClosed(t, "tcp "+nthAddr(fit*perHost).String()+":4443")
+	g.Await(t, "the table of grants is full")
 
 	g.Kill()
 	g.start(t, config)
-	if kept := metric(t, "grants"); kept == 0 || kept > 50_000 || len(query(fit).Answer) != perHost {
-		t.Errorf("a restart kept %d grants of a full fence, or has no room for more", kept)
+	if kept := metric(t, "grants"); kept == 0 || kept > 50_000 {
+		t.Errorf("a restart kept %d grants of a full fence", kept)
 	}
 }

@@ -156,15 +156,15 @@ func TestDownloadOutlivesItsAddress(t *testing.T) {
 		}
 		return got == "93.0.0.2"
 	})
-	wantOpen(t, "tcp 93.0.0.1:443") // for programs that keep addresses
+	wantOpen(t, "tcp 93.0.0.1:4443") // for programs that keep addresses
 	g.mustReload(t, fenced("allow cdn.test", "deny_cidr 93.0.0.1/32"))
-	awaitClosed(t, "93.0.0.1:443")
+	awaitClosed(t, "93.0.0.1:4443")
 
 	close(finish)
 	download.Await(t, fmt.Sprintf("got %d bytes", 2*half))
 }
 
-func TestHeldAnswersWriteNothing(t *testing.T) {
+func TestCachedAnswersWriteNothing(t *testing.T) {
 	if !inPod(t) {
 		return
 	}
@@ -174,7 +174,7 @@ func TestHeldAnswersWriteNothing(t *testing.T) {
 	for range 200 {
 		resolve(t, "api.test")
 		ask(t, "tcp", guardAddr, rig.Query("api.test", dns.TypeAAAA))
-		askChaos(t, "api.test:443")
+		askChaos(t, "api.test:4443")
 	}
 	if writes := metric(t, "writes_total"); writes != 1 {
 		t.Errorf("%d writes to the kernel, want 1", writes)

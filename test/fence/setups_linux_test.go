@@ -23,11 +23,11 @@ func TestEachZoneIsJudgedByItsOwnGuard(t *testing.T) {
 	}
 	g := startGuard(t, config("allow api.test"))
 	resolve(t, "api.test", "git.test")
-	wantOpen(t, "tcp 93.0.0.1:443", "tcp 93.0.0.2:443")
+	wantOpen(t, "tcp 93.0.0.1:4443", "tcp 93.0.0.2:4443")
 
 	g.mustReload(t, config("unlisted deny"))
-	wantClosed(t, "tcp 93.0.0.1:443")
-	wantOpen(t, "tcp 93.0.0.2:443")
+	wantClosed(t, "tcp 93.0.0.1:4443")
+	wantOpen(t, "tcp 93.0.0.2:4443")
 }
 
 func TestWithoutIPv6(t *testing.T) {
@@ -38,8 +38,8 @@ func TestWithoutIPv6(t *testing.T) {
 	sysctl(t, "net/ipv6/conf/all/disable_ipv6", "1")
 	startGuard(t, fenced("allow api.test"))
 	resolve(t, "api.test")
-	wantOpen(t, "tcp 93.0.0.1:443")
-	wantClosed(t, "tcp 93.6.6.6:443")
+	wantOpen(t, "tcp 93.0.0.1:4443")
+	wantClosed(t, "tcp 93.6.6.6:4443")
 }
 
 func TestFreshHostsConnectThroughReloads(t *testing.T) {
@@ -60,7 +60,7 @@ func TestFreshHostsConnectThroughReloads(t *testing.T) {
 		if reply, err := exchange(conn, rig.Query(fmt.Sprintf("%d.test", n), dns.TypeA)); err != nil || len(reply.Answer) != 1 {
 			return fmt.Errorf("%v: %w", reply, err)
 		}
-		return try("tcp", nthAddr(n).String()+":443")
+		return try("tcp", nthAddr(n).String()+":4443")
 	}
 	for range 4 {
 		agents.Go(func() {
@@ -86,7 +86,7 @@ const literalsThatFit = fence.MaxLiterals / 10
 // literalLines returns lines of ten ranges each, for every second address.
 func literalLines(count int) (lines []string) {
 	for n := range count {
-		lines = append(lines, fmt.Sprintf("allow_literal 2606:2800::%x/128 22,443,1001,1003,1005,1007,1009,1011,1013,1015", 2*n))
+		lines = append(lines, fmt.Sprintf("allow_literal 2606:2800::%x/128 22,4443,1001,1003,1005,1007,1009,1011,1013,1015", 2*n))
 	}
 	return lines
 }
@@ -104,11 +104,11 @@ func TestManyLiterals(t *testing.T) {
 	}
 	g.Await(t, fmt.Sprint("the fence holds ", fence.MaxLiterals))
 	g.mustReload(t, config(fit))
-	wantOpen(t, fmt.Sprintf("tcp [2606:2800::%x]:443", 2*fit-2))
-	wantClosed(t, fmt.Sprintf("tcp [2606:2800::%x]:443", 2*fit-3))
+	wantOpen(t, fmt.Sprintf("tcp [2606:2800::%x]:4443", 2*fit-2))
+	wantClosed(t, fmt.Sprintf("tcp [2606:2800::%x]:4443", 2*fit-3))
 }
 
-// In a rootless container the guard is root only in a user namespace, where it cannot enlarge its socket buffers.
+// In a rootless container the guard has NET_ADMIN only in a user namespace, where it cannot enlarge its socket buffers.
 func TestRootless(t *testing.T) {
 	if !inPod(t) {
 		return
@@ -117,9 +117,9 @@ func TestRootless(t *testing.T) {
 		rig.Skip(t, "user namespaces")
 	}
 	g := newGuard(t)
-	g.Start(t, fenced(literalLines(literalsThatFit)...), "unshare", "--map-root-user", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh")
+	g.Start(t, fenced(literalLines(literalsThatFit)...), "unshare", "--map-user=10053", "--map-group=10053", "--keep-caps", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh")
 	g.mustReload(t, fenced(literalLines(literalsThatFit)...))
-	if out := g.Output(); strings.Count(out, "The fence stands") != 2 || strings.Contains(out, "Built the fence again") {
+	if out := g.Output(); strings.Count(out, "The fence is active") != 2 || strings.Contains(out, "Built the fence again") {
 		t.Error("the fence did not follow the reload")
 	}
 }

@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dnsguard/dnsguard/internal/fence"
+	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -28,34 +30,34 @@ func (o strictObserver) Repaired(cause, err error) {
 
 var (
 	everyPort = verdict.Ports{{First: 1, Last: 65535}}
-	https     = verdict.Ports{{First: 443, Last: 443}}
+	byAddress = verdict.Ports{{First: 4443, Last: 4443}}
 )
 
-func allowAll(b *fence.Basis) ([]netip.Addr, verdict.Ports) { return b.Addrs, everyPort }
+func allowAll(g *grants.Grant) ([]netip.Addr, verdict.Ports) { return g.Addrs, everyPort }
 
-func give(gate *fence.Gate, host verdict.Host, addr netip.Addr, ports verdict.Ports, ttl time.Duration, now time.Time) error {
-	addrs := []netip.Addr{addr}
-	return gate.Grant(&fence.Basis{Host: host, Addrs: addrs}, addrs, ports, ttl, now)
+func give(table *grants.Table, host verdict.Host, addr netip.Addr, ports verdict.Ports, lasts time.Duration) error {
+	addrs, now := []netip.Addr{addr}, time.Now()
+	return table.Add(&grants.Grant{Basis: grants.Basis{Host: host, Addrs: addrs}, Addrs: addrs, Ports: ports, Until: now.Add(lasts)}, now)
 }
 
-func raise(tb testing.TB, judge fence.Judge) (*fence.Fence, *fence.Gate) {
+// raise makes a fence, with those grants of an earlier one that judge keeps.
+func raise(tb testing.TB, observer fence.Observer, judge grants.Judge) (*fence.Fence, *grants.Table) {
 	tb.Helper()
-	f, err := fence.Open(strictObserver{tb})
+	table := grants.New(grants.MaxBytes)
+	f, err := fence.Open(table, observer)
 	if err != nil {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(f.Close)
-	gate := f.Gate(judge, 0)
-	if err := f.Apply(fence.Rules{}, gate); err != nil {
+	if err := errors.Join(table.Review(judge), f.Apply(fence.Rules{})); err != nil {
 		tb.Fatal(err)
 	}
-	return f, gate
+	return f, table
 }
 
-// grantFor makes a grant as if so long ago that about left of it remains.
-func grantFor(tb testing.TB, gate *fence.Gate, host verdict.Host, addr string, left time.Duration) {
+func grantFor(tb testing.TB, table *grants.Table, host verdict.Host, addr string, lasts time.Duration) {
 	tb.Helper()
-	if err := give(gate, host, netip.MustParseAddr(addr), https, left, time.Now().Add(-fence.Grace)); err != nil {
+	if err := give(table, host, netip.MustParseAddr(addr), byAddress, lasts); err != nil {
 		tb.Fatal(err)
 	}
 }
@@ -70,15 +72,15 @@ func TestGrantsEndButConnectionsGoOn(t *testing.T) {
 		return
 	}
 	newWorld(t, "")
-	wantOpen(t, "tcp 93.0.0.1:443", "tcp 93.0.0.2:443", "tcp 93.0.0.3:443")
-	_, gate := raise(t, allowAll)
+	wantOpen(t, "tcp 93.0.0.1:4443", "tcp 93.0.0.2:4443", "tcp 93.0.0.3:4443")
+	_, table := raise(t, strictObserver{t}, allowAll)
 
-	grantFor(t, gate, "renewed.test", "93.0.0.2", time.Second)
-	grantFor(t, gate, "renewed.test", "93.0.0.2", time.Hour)
-	grantFor(t, gate, "long.test", "93.0.0.3", time.Hour)
-	grantFor(t, gate, "short.test", "93.0.0.3", time.Second)
-	grantFor(t, gate, "ending.test", "93.0.0.1", 3*time.Second)
-	stream, datagrams := mustDial(t, "tcp", "93.0.0.1:443"), mustDial(t, "udp", "93.0.0.1:443")
+	grantFor(t, table, "renewed.test", "93.0.0.2", time.Second)
+	grantFor(t, table, "renewed.test", "93.0.0.2", time.Hour)
+	grantFor(t, table, "long.test", "93.0.0.3", time.Hour)
+	grantFor(t, table, "short.test", "93.0.0.3", time.Second)
+	grantFor(t, table, "ending.test", "93.0.0.1", 3*time.Second)
+	stream, datagrams := mustDial(t, "tcp", "93.0.0.1:4443"), mustDial(t, "udp", "93.0.0.1:4443")
 	use := func() {
 		if errTCP, errUDP := roundTrip(stream), roundTrip(datagrams); errTCP != nil || errUDP != nil {
 			t.Fatalf("over TCP: %v; over UDP: %v", errTCP, errUDP)
@@ -86,11 +88,11 @@ func TestGrantsEndButConnectionsGoOn(t *testing.T) {
 	}
 	use()
 
-	awaitClosed(t, "93.0.0.1:443")
+	awaitClosed(t, "93.0.0.1:4443")
 	use()
-	wantOpen(t, "tcp 93.0.0.2:443", "tcp 93.0.0.3:443")
-	grantFor(t, gate, "ending.test", "93.0.0.1", time.Hour)
-	wantOpen(t, "tcp 93.0.0.1:443")
+	wantOpen(t, "tcp 93.0.0.2:4443", "tcp 93.0.0.3:4443")
+	grantFor(t, table, "ending.test", "93.0.0.1", time.Hour)
+	wantOpen(t, "tcp 93.0.0.1:4443")
 	if set := nft(t, "list set inet dnsguard grants4"); strings.Count(set, "expires 1h")+strings.Count(set, "expires 59m") != 3 || !strings.Contains(set, `"long.test"`) {
 		t.Errorf("want three grants of an hour:\n%s", set)
 	}
@@ -104,7 +106,8 @@ func TestOverlappingPortRanges(t *testing.T) {
 	}
 	newWorld(t, "")
 	policy := map[verdict.Host]verdict.Ports{}
-	f, gate := raise(t, func(b *fence.Basis) ([]netip.Addr, verdict.Ports) { return b.Addrs, policy[b.Host] })
+	judge := func(g *grants.Grant) ([]netip.Addr, verdict.Ports) { return g.Addrs, policy[g.Basis.Host] }
+	_, table := raise(t, strictObserver{t}, judge)
 
 	port := rapid.Uint16Min(1)
 	ports := rapid.OneOf(rapid.Just(everyPort), rapid.Custom(func(t *rapid.T) verdict.Ports {
@@ -118,7 +121,7 @@ func TestOverlappingPortRanges(t *testing.T) {
 		for i, p := range rapid.SliceOfN(ports, 3, 3).Example(seed) {
 			host := verdict.Host(fmt.Sprintf("h%d.test", i))
 			hosts, policy[host] = append(hosts, host), p
-			if err := give(gate, host, addr, p, time.Duration(seed*i%5)*time.Minute, time.Now()); err != nil {
+			if err := give(table, host, addr, p, time.Duration(5+seed*i%5)*time.Minute); err != nil {
 				t.Fatal(err)
 			}
 			for _, r := range p {
@@ -128,7 +131,7 @@ func TestOverlappingPortRanges(t *testing.T) {
 		for _, host := range hosts {
 			checkPorts(t, addr, edges, policy)
 			delete(policy, host)
-			if err := f.Review(); err != nil {
+			if err := table.Review(judge); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -143,7 +146,7 @@ func checkPorts(t *testing.T, addr netip.Addr, ports []uint16, policy map[verdic
 		open = open.Union(p)
 	}
 	for _, port := range ports {
-		if port == 0 || port == 53 || port == 443 || port == 5353 { // a port that answers would keep the flow open
+		if port == 0 || port == 53 || port == 443 || port == 4443 || port == 5353 { // a port that answers would keep the flow open
 			continue
 		}
 		conn := mustDial(t, "udp", netip.AddrPortFrom(addr, port).String())
@@ -160,7 +163,7 @@ func TestManyGrantsSurviveARestart(t *testing.T) {
 		return
 	}
 	newWorld(t, "")
-	f, gate := raise(t, allowAll)
+	f, table := raise(t, strictObserver{t}, allowAll)
 	const callers, each = 50, 200
 	longest := strings.Repeat("a.", 86) + "bb" // with its number, the longest host that is kept
 	var group sync.WaitGroup
@@ -168,10 +171,10 @@ func TestManyGrantsSurviveARestart(t *testing.T) {
 		group.Go(func() {
 			for n := caller * each; n < (caller+1)*each; n++ {
 				host := verdict.Host(fmt.Sprintf("%s.%05d", longest, n))
-				if err := give(gate, host, nthAddr(n), https, time.Minute, time.Now()); err != nil {
+				if err := give(table, host, nthAddr(n), byAddress, time.Hour); err != nil {
 					t.Error(err)
 				} else if n%50 == 0 {
-					wantOpen(t, "tcp "+nthAddr(n).String()+":443")
+					wantOpen(t, "tcp "+nthAddr(n).String()+":4443")
 				}
 			}
 		})
@@ -179,17 +182,18 @@ func TestManyGrantsSurviveARestart(t *testing.T) {
 	group.Wait()
 	f.Close()
 
-	f, _ = raise(t, func(b *fence.Basis) ([]netip.Addr, verdict.Ports) {
+	_, table = raise(t, strictObserver{t}, func(g *grants.Grant) ([]netip.Addr, verdict.Ports) {
+		b := g.Basis
 		if !strings.HasPrefix(string(b.Host), longest) || strings.HasSuffix(string(b.Host), "7") {
 			return nil, nil
 		}
-		return b.Addrs, https
+		return b.Addrs, byAddress
 	})
-	if got, want := f.Stats().Grants, callers*each*9/10; got != want {
+	if got, want := table.Len(time.Now()), callers*each*9/10; got != want {
 		t.Errorf("%d grants were kept, want %d", got, want)
 	}
 	for n := 0; n < callers*each; n += 97 {
-		if target := "tcp " + nthAddr(n).String() + ":443"; n%10 == 7 {
+		if target := "tcp " + nthAddr(n).String() + ":4443"; n%10 == 7 {
 			wantClosed(t, target)
 		} else {
 			wantOpen(t, target)
@@ -202,11 +206,11 @@ func TestHostsOfEveryLength(t *testing.T) {
 		return
 	}
 	newWorld(t, "")
-	_, gate := raise(t, allowAll)
+	_, table := raise(t, strictObserver{t}, allowAll)
 	for n := 1; n <= verdict.MaxHostLen; n++ {
 		addr := fmt.Sprintf("2606:2800::%x", n)
-		grantFor(t, gate, verdict.Host(strings.Repeat("a.", n)[:n-1]+"z"), addr, time.Hour)
-		wantOpen(t, "tcp ["+addr+"]:443")
+		grantFor(t, table, verdict.Host(strings.Repeat("a.", n)[:n-1]+"z"), addr, time.Hour)
+		wantOpen(t, "tcp ["+addr+"]:4443")
 	}
 }
 
@@ -228,13 +232,7 @@ func TestClosingReportsTheConnectionsThatAreStillQueued(t *testing.T) {
 	}
 	newWorld(t, "")
 	observer := &lateObserver{strictObserver: strictObserver{t}, proceed: make(chan struct{})}
-	f, err := fence.Open(observer)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := f.Apply(fence.Rules{}, f.Gate(allowAll, 0)); err != nil {
-		t.Fatal(err)
-	}
+	f, _ := raise(t, observer, allowAll)
 	const attempts = 20
 	for port := range attempts {
 		wantClosed(t, fmt.Sprint("udp 10.0.0.6:", 1000+port))

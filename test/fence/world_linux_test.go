@@ -29,7 +29,7 @@ func inPod(t *testing.T) bool {
 }
 
 // world is the namespace beyond the pod's link. On every address it echoes on
-// TCP ports 22, 443 and 8443, and answers DNS on port 53 and UDP ports 443 and 5353.
+// TCP ports 22, 4443 and 8443, and answers DNS on port 53 and UDP ports 443, 4443 and 5353.
 type world struct {
 	*rig.Upstream
 	calls chan func()
@@ -68,11 +68,11 @@ func newWorld(tb testing.TB, records string) *world {
 			route add local 0.0.0.0/0 dev lo table main
 			route add local ::/0 dev lo table main`)
 		sysctl(tb, "net/ipv6/ip_nonlocal_bind", "1")
-		for _, port := range []string{":22", ":443", ":8443"} {
+		for _, port := range []string{":22", ":4443", ":8443"} {
 			echo(tb, port)
 		}
 		serveDNS(tb, w.Upstream, "tcp", ":53")
-		for _, port := range []string{":53", ":443", ":5353"} {
+		for _, port := range []string{":53", ":443", ":4443", ":5353"} {
 			serveDNS(tb, w.Upstream, "udp", port)
 		}
 	})
