@@ -16,6 +16,16 @@ again. It needs NET_ADMIN, and touches no other nftables table. Exit 0: there is
 no fence now. Exit 1: it could not be removed.
 `
 
+// checkNotFenced refuses to go on where a fence would redirect this process's queries
+// to the live guard, which would judge and audit them in place of upstream.
+func checkNotFenced() error {
+	if exempt, confining := fence.Confining(); confining {
+		return fmt.Errorf("this process is behind a fence, so it cannot reach upstream: run it as %v, as in the guard's own container, "+
+			"or ask the live guard with guardcheck", exempt)
+	}
+	return nil
+}
+
 func fenceCommand(args []string) int {
 	operands, code, ok := parseFlags(flag.NewFlagSet("fence", flag.ContinueOnError), fenceUsage, args)
 	if !ok {

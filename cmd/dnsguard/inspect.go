@@ -93,6 +93,9 @@ func (in *inspection) Explain(profileName string, target verdict.Target) ([]*exp
 	if err != nil {
 		return nil, err
 	}
+	if err := checkNotFenced(); err != nil {
+		return nil, err
+	}
 	if err := in.chain.startUpstream(); err != nil {
 		return nil, err
 	}

@@ -13,8 +13,16 @@ import (
 // 65536, where the ids of a rootless container end, and no distribution assigns it.
 const RootGroup = 53053
 
-// exemptSelf gives a root guard a group of its own, since the agent may well be root too.
-func (*nftKernel) exemptSelf() (Exempt, error) {
+func (k *nftKernel) exemptSelf() (Exempt, error) {
+	exempt, err := takeIdentity()
+	if err == nil {
+		k.sign = putUpSign(exempt)
+	}
+	return exempt, err
+}
+
+// takeIdentity gives a root guard a group of its own, since the agent may well be root too.
+func takeIdentity() (Exempt, error) {
 	if uid := os.Geteuid(); uid != 0 {
 		return Exempt{UID: uint32(uid)}, nil
 	}

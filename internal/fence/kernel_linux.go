@@ -2,6 +2,7 @@ package fence
 
 import (
 	"errors"
+	"io"
 	"slices"
 
 	"github.com/google/nftables"
@@ -15,6 +16,7 @@ type nftKernel struct {
 	*watcher
 	conn    redialConn
 	blocked *blockedLog
+	sign    io.Closer // nil for none
 }
 
 func openKernel(observer Observer) (kernel, error) {
@@ -135,6 +137,9 @@ func (k *nftKernel) remove() (found bool, err error) {
 }
 
 func (k *nftKernel) close() {
+	if k.sign != nil {
+		_ = k.sign.Close()
+	}
 	k.blocked.close()
 	k.watcher.close()
 	k.conn.close()

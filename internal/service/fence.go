@@ -14,14 +14,17 @@ import (
 	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/fence"
 	"github.com/dnsguard/dnsguard/internal/grants"
+	"github.com/dnsguard/dnsguard/internal/proxy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 // fenceState is the service's fence. It changes only under the service's mutex.
 type fenceState struct {
-	open     atomic.Pointer[fence.Fence] // nil for none
-	rules    fence.Rules
-	complain rate.Sometimes
+	open      atomic.Pointer[fence.Fence] // nil for none
+	rules     fence.Rules
+	listeners redirectListeners
+	serving   bool // the proxy has the listeners
+	complain  rate.Sometimes
 }
 
 // openFence makes a plan's fence active, if the service has none yet. It is the last step of a commit that can fail.
@@ -48,9 +51,15 @@ func (s *Service) startFence(plan *Plan) error {
 	}
 	// What an earlier guard granted must pass this policy before it goes into the new table.
 	_ = s.grants.Review(regrant(plan.Blocks, plan.settings)) // without a mirror it cannot fail
-	s.fence.rules = *plan.fence
-	if err := f.Apply(s.fence.rules); err != nil {
+	s.fence.serving = false
+	s.fence.listeners, err = listenForRedirects()
+	if err == nil {
+		s.fence.setRules(plan)
+		err = f.Apply(s.fence.rules)
+	}
+	if err != nil {
 		s.grants.SetMirror(nil)
+		s.fence.listeners.close()
 		f.Close()
 		return err
 	}
@@ -64,7 +73,8 @@ func (s *Service) applyFence(plan *Plan) {
 	if f != nil && plan.fence == nil {
 		s.removeFence()
 	} else if f != nil {
-		s.fence.rules = *plan.fence
+		s.fence.setRules(plan)
+		s.serveRedirects()
 	}
 	s.reviewGrants()
 	if f != nil && f.Active() {
@@ -72,7 +82,24 @@ func (s *Service) applyFence(plan *Plan) {
 	}
 }
 
+func (f *fenceState) setRules(plan *Plan) {
+	f.rules = *plan.fence
+	f.rules.Proxies = f.listeners.addrs()
+}
+
+// serveRedirects starts accepting once there are guards to judge. Earlier connections wait in the backlog.
+func (s *Service) serveRedirects() {
+	if s.fence.serving {
+		return
+	}
+	s.fence.serving = true
+	for _, l := range s.fence.listeners {
+		s.ServeProxy(l, proxy.Entrance{Way: verdict.WayFence})
+	}
+}
+
 func (s *Service) removeFence() {
+	defer s.fence.listeners.close()
 	s.grants.SetMirror(nil)
 	if err := s.fence.open.Swap(nil).Remove(); err != nil {
 		s.log.Errorf(`The fence is still active; run "dnsguard fence remove": %v`, err)
@@ -133,10 +160,15 @@ func (s *Service) activeFence() *fence.Fence {
 }
 
 // IsOwn reports whether an address is one of this network namespace's.
-func IsOwn(ip netip.Addr) bool {
-	local, _ := net.InterfaceAddrs() // Without them, loopback is still caught.
-	return ip.IsLoopback() || slices.ContainsFunc(local, func(a net.Addr) bool {
-		subnet, ok := a.(*net.IPNet)
-		return ok && subnet.IP.Equal(ip.AsSlice())
-	})
+func IsOwn(ip netip.Addr) bool { return ip.IsLoopback() || slices.Contains(ownAddrs(), ip.Unmap()) }
+
+func ownAddrs() (addrs []netip.Addr) {
+	local, _ := net.InterfaceAddrs() // Without them, IsOwn still knows loopback.
+	for _, a := range local {
+		if subnet, ok := a.(*net.IPNet); ok {
+			addr, _ := netip.AddrFromSlice(subnet.IP)
+			addrs = append(addrs, addr.Unmap())
+		}
+	}
+	return addrs
 }

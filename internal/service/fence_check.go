@@ -42,7 +42,7 @@ func planFence(p *Plan) (*fence.Rules, error) {
 }
 
 func fenceRules(p *Plan, main int, at verdict.Origin) (*fence.Rules, error) {
-	rules := new(fence.Rules)
+	rules := &fence.Rules{Proxied: proxiedSpans(p.Policies[main])}
 	// The main guard's listeners come first, since port 53 is redirected to the first.
 	for _, b := range append([]Block{p.Blocks[main]}, p.Blocks...) {
 		for _, r := range b.Routes {

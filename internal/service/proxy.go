@@ -101,6 +101,9 @@ func (c *connectionGuard) Route(conn *verdict.Connection) *verdict.Route {
 		}}
 	}
 	client := engine.Client{Addr: conn.Client}
+	if conn.Way == verdict.WayFence {
+		client.Addr = g.fencedClient(conn.Client)
+	}
 	route := g.engine.Route(client, conn)
 	if route.Host != "" && conn.Target.Host == "" {
 		// The address or port has led to a host, which may lie in another guard's zone.

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/miekg/dns"
+
 	"github.com/dnsguard/dnsguard/client"
 	"github.com/dnsguard/dnsguard/test/rig"
 )
@@ -11,6 +13,7 @@ import (
 const (
 	agent        = "--reuid=1000 --regid=1000 --clear-groups"
 	lockedAgent  = agent + " --no-new-privs"
+	lockedRoot   = "--bounding-set=-all --inh-caps=-all --no-new-privs"
 	onlyTheGuard = "nameserver 127.0.0.1\n"
 )
 
@@ -46,6 +49,7 @@ func TestDoctor(t *testing.T) {
 	}
 	runDoctor(t, "guard", []doctorRow{
 		{"# ours\r\nsearch a.test\r\n\r\nnameserver\t127.0.0.1\r\n", lockedAgent, "", 0, "ok   nameserver: 127.0.0.1:53 is a guard"},
+		{onlyTheGuard, lockedAgent, "", 0, "ok   upstream"},
 		{onlyTheGuard, lockedAgent, "", 0, "warn fence: no fence is active"},
 		{onlyTheGuard + "nameserver 127.0.0.2\n", lockedAgent, "", 1, "fail nameserver: 127.0.0.2:53 is not a guard"},
 		{"nameserver 127.0.0.2\n", lockedAgent, "", 1, "the process runs as the guard's user"},
@@ -64,14 +68,39 @@ func TestDoctor(t *testing.T) {
 	}
 }
 
+func TestDoctorWithADeadUpstream(t *testing.T) {
+	if !rig.InNamespace(t) {
+		return
+	}
+	upstream := rig.NewUpstream(t, records)
+	guard := &rig.Guard{Addr: "127.0.0.1:53", Dir: t.TempDir(), Upstream: upstream.Addr}
+	guard.Start(t, guard.Block("guard {\nunlisted deny\ntimeout 2s\n}"))
+	rig.Overlay(t, "/etc/resolv.conf", onlyTheGuard)
+	doctor := func() rig.Result { return rig.Run(t, "", "env", "-i", rig.Binary(t, "guardcheck"), "-doctor") }
+	wantAll(t, doctor().Stdout, "ok   upstream")
+	for name, script := range map[string]rig.Script{
+		"upstream_timeout": func(_, _ *dns.Msg, _ bool) *dns.Msg { return nil },
+		"upstream_error":   func(query, _ *dns.Msg, _ bool) *dns.Msg { return new(dns.Msg).SetRcode(query, dns.RcodeServerFailure) },
+	} {
+		upstream.SetScript(script)
+		if got := doctor(); got.Code != 1 || !strings.Contains(got.Stdout, "fail upstream: ") {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
 func TestDoctorBehindAFence(t *testing.T) {
 	rig.Need(t, "setpriv")
 	if !rig.InNamespace(t) {
 		return
 	}
-	runDoctor(t, "guard {\nfence\n}", []doctorRow{
-		{onlyTheGuard, lockedAgent, "", 0, "ok   fence: the fence is active\nok   user: the fence exempts user 0, not this one\nok   capabilities"},
-		{onlyTheGuard, "--bounding-set=-all --inh-caps=-all", "", 1, "fail user: this process runs as user 0"},
+	runDoctor(t, "guard {\nfence\nproxy 127.0.0.1:3128\n}", []doctorRow{
+		{onlyTheGuard, lockedAgent, "", 0, "ok   fence: the fence is active\nok   user: the fence exempts user 0 with group 53053, not this one\nok   capabilities"},
+		{onlyTheGuard, lockedRoot, "", 0, "not this one\nok   capabilities"},
+		{onlyTheGuard, lockedRoot + " --regid=53053 --clear-groups", "", 1, "fail user: this process runs as user 0 with group 53053"},
+		{onlyTheGuard, "--bounding-set=-all,+setgid --inh-caps=-all", "", 1, "fail capabilities: this process can defeat the fence with SETGID\n"},
+		{onlyTheGuard, lockedAgent, "https_proxy=http://localhost:3128/", 0, "ok   proxy: the proxy is the guard"},
+		{onlyTheGuard, lockedAgent, "https_proxy=http://127.0.0.1:3128 http_proxy=http://127.0.0.1:3129", 1, "fix: unset http_proxy\n"},
 		{onlyTheGuard, agent + " --inh-caps=+net_raw --ambient-caps=+net_raw", "", 1, "fail capabilities: this process can defeat the fence with NET_RAW\n"},
 	})
 }

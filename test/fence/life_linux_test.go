@@ -87,6 +87,20 @@ func TestListEditTakesGrantsBack(t *testing.T) {
 	wantOpen(t, "tcp 93.0.0.1:4443")
 }
 
+func TestAnAddressInADenyListClosesALiteral(t *testing.T) {
+	if !inPod(t) {
+		return
+	}
+	newWorld(t, records)
+	g := newGuard(t)
+	rig.WriteFile(t, g.Dir, "denied", "evil.test\n")
+	g.start(t, fenced("allow_literal 93.0.0.0/8", "deny_file denied"))
+	wantOpen(t, "tcp 93.6.6.6:4443")
+	rig.WriteFile(t, g.Dir, "denied", "evil.test\n93.6.6.6\n")
+	awaitClosed(t, "93.6.6.6:4443")
+	wantOpen(t, "tcp 93.6.6.7:4443")
+}
+
 func TestDeadGuardMeansClosedPod(t *testing.T) {
 	if !inPod(t) {
 		return

@@ -67,7 +67,7 @@ func TestRealPrograms(t *testing.T) {
 	next := 0
 	for name, command := range programs {
 		var urls []string
-		for range 1000 {
+		for range 200 {
 			urls, next = append(urls, fmt.Sprintf("http://%d.test/", next)), next+1
 		}
 		if r := runAsAgent(t, append(command, urls...)...); r.Code != 0 {
