@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"errors"
 	"io"
 	golog "log"
 	"os"
@@ -74,11 +75,14 @@ func followInstance(c *caddy.Controller) {
 }
 
 func start(c *caddy.Controller) error {
-	self := slices.IndexFunc(caddy.Instances(), func(i *caddy.Instance) bool {
-		guards := stored[[]*Guard](i, guardsKey{})
-		return guards != nil && guards[0] == guardsOf(c)[0]
+	all := slices.Clone(caddy.Instances())
+	self := slices.IndexFunc(all, func(i *caddy.Instance) bool {
+		return slices.Contains(stored[[]*Guard](i, guardsKey{}), guardsOf(c)[0])
 	})
-	f, err := load(c, caddy.Instances()[self].Caddyfile(), false)
+	if self < 0 {
+		return Error(errors.New("another reload is under way"))
+	}
+	f, err := load(c, all[self].Caddyfile(), false)
 	if err != nil {
 		return err
 	}
