@@ -1,5 +1,3 @@
-// Package cache resolves each host once, for both families, and holds the raw
-// records. It judges nothing: every asker's policy sees the same records.
 package cache
 
 import (
@@ -25,102 +23,142 @@ type Status uint8
 const (
 	Failed Status = iota
 	TimedOut
+	Overloaded // the answer is large, and the client is fetching too many of those
+	Pending    // upstream has answered only for the other family so far
 	NoSuchName
 	Answered // perhaps with no records
 )
 
-// IsFailure reports whether upstream said nothing usable.
-func (s Status) IsFailure() bool { return s <= TimedOut }
+// IsFailure reports whether upstream has said nothing usable.
+func (s Status) IsFailure() bool { return s < NoSuchName }
 
-// Answer is upstream's reply to one query, reduced to what may be passed on.
-type Answer struct {
-	Status  Status
-	Chain   []string     // the CNAME targets in order, in lower case and without the final dot
-	Records []dns.RR     // those of the asked type at the end of the chain, unless they are addresses
-	Addrs   []netip.Addr // those at the end of the chain, and then every other in the answer section
-	Served  int          // how many of Addrs are at the end of the chain
-	TTL     time.Duration
+// answer is upstream's reply to one query, reduced to what may be passed on.
+type answer struct {
+	status  Status
+	chain   []string     // the CNAME targets in order, in lower case and without the final dot
+	addrs   []netip.Addr // those at the end of the chain, and then every other in the answer section
+	served  int          // how many of addrs are at the end of the chain
+	records *records     // for a type other than A and AAAA; nil if there are none
+	soa     Section      // of a negative answer
+	ttl     time.Duration
 }
 
 const forever = time.Duration(math.MaxInt64)
 
-// read reduces a reply to a query for name, which is in lower case with the final dot.
-func read(reply *dns.Msg, name string, qtype uint16) Answer {
+func (a *answer) hasData() bool { return a.served > 0 || a.records != nil }
+
+// read reduces upstream's reply to q. If alias is set, the result answers that CNAME target of q.Name.
+func read(reply *dns.Msg, q Query, alias string) answer {
 	if reply == nil {
-		return Answer{}
+		return answer{}
 	}
-	a := Answer{TTL: forever}
-	sound := !reply.Truncated && len(reply.Question) == 1 && reply.Question[0].Qtype == qtype &&
-		strings.EqualFold(reply.Question[0].Name, name) && a.follow(reply.Answer, &name, qtype)
+	a := answer{ttl: forever}
+	owner := q.Name
+	sound := !reply.Truncated && len(reply.Question) == 1 && reply.Question[0].Qtype == q.Type &&
+		strings.EqualFold(reply.Question[0].Name, q.Name) && a.follow(reply.Answer, &owner, q.Type)
+	found, ok := a.collect(reply, owner, q.Type)
+	sound = sound && ok && (reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError)
+	switch {
+	case !sound:
+	case len(found) > 0:
+		a.records, sound = packRecords(found, q, alias, a.chain)
+	case a.served == 0:
+		sound = a.readSOA(reply.Ns, owner)
+	}
+	switch {
+	case !sound:
+		a.served, a.records = 0, nil
+	case reply.Rcode == dns.RcodeNameError:
+		a.status = NoSuchName
+	default:
+		a.status = Answered
+	}
+	return a
+}
+
+// collect takes the addresses from the answer section, and returns owner's records of any other asked type.
+func (a *answer) collect(reply *dns.Msg, owner string, qtype uint16) (found []dns.RR, sound bool) {
 	var stray []netip.Addr
+	sound = true
 	for _, rr := range reply.Answer {
 		addr, isAddr := addrOf(rr)
 		h := rr.Header()
-		wanted := reply.Rcode == dns.RcodeSuccess && h.Rrtype == qtype && h.Class == dns.ClassINET && strings.EqualFold(h.Name, name)
+		wanted := reply.Rcode == dns.RcodeSuccess && h.Rrtype == qtype && h.Class == dns.ClassINET && strings.EqualFold(h.Name, owner)
 		switch {
-		case isAddr && (!addr.IsValid() || len(a.Addrs)+len(stray) == MaxAddresses):
+		case isAddr && (!addr.IsValid() || len(a.addrs)+len(stray) == MaxAddresses):
 			sound = false
 		case wanted && !isAddr:
-			a.Records = append(a.Records, rr)
+			found = append(found, rr)
 			a.shorten(h.Ttl)
-		case wanted && !slices.Contains(a.Addrs, addr):
-			a.Addrs = append(a.Addrs, addr)
+		case wanted && !slices.Contains(a.addrs, addr):
+			a.addrs = append(a.addrs, addr)
 			a.shorten(h.Ttl)
 		case isAddr && !wanted:
 			stray = append(stray, addr)
 		}
 	}
-	a.Served, a.Addrs = len(a.Addrs), append(a.Addrs, stray...)
-	switch {
-	case sound && reply.Rcode == dns.RcodeSuccess:
-		a.Status = Answered
-	case sound && reply.Rcode == dns.RcodeNameError:
-		a.Status = NoSuchName
-		for _, rr := range reply.Ns {
-			if soa, ok := rr.(*dns.SOA); ok {
-				a.shorten(min(soa.Hdr.Ttl, soa.Minttl))
-			}
-		}
-	default:
-		a.Served, a.Records = 0, nil
-	}
-	return a
+	a.served = len(a.addrs)
+	a.addrs = append(a.addrs, stray...)
+	return found, sound
 }
 
 // follow moves name along its CNAME chain. It reports false for a chain that
-// forks or is too long. After a loop, name is one that no record has.
-func (a *Answer) follow(records []dns.RR, name *string, qtype uint16) bool {
+// forks or is too long. After a loop, name is empty, which no record has.
+func (a *answer) follow(section []dns.RR, name *string, qtype uint16) bool {
 	for asked := *name; qtype != dns.TypeCNAME; {
 		target := ""
-		for _, rr := range records {
-			if alias, ok := rr.(*dns.CNAME); ok && alias.Hdr.Class == dns.ClassINET && strings.EqualFold(alias.Hdr.Name, *name) {
-				if alias.Target == "" || target != "" && !strings.EqualFold(target, alias.Target) {
+		for _, rr := range section {
+			if cname, ok := rr.(*dns.CNAME); ok && cname.Hdr.Class == dns.ClassINET && strings.EqualFold(cname.Hdr.Name, *name) {
+				if cname.Target == "" || target != "" && !strings.EqualFold(target, cname.Target) {
 					return false
 				}
-				target = strings.ToLower(alias.Target)
-				a.shorten(alias.Hdr.Ttl)
+				target = strings.ToLower(cname.Target)
+				a.shorten(cname.Hdr.Ttl)
 			}
 		}
 		bare := strings.TrimSuffix(target, ".")
 		switch {
 		case target == "":
 			return true
-		case target == asked || slices.Contains(a.Chain, bare):
+		case target == asked || slices.Contains(a.chain, bare):
 			*name = ""
 			return true
-		case len(a.Chain) == MaxChain:
+		case len(a.chain) == MaxChain:
 			return false
 		}
-		*name, a.Chain = target, append(a.Chain, bare)
+		*name, a.chain = target, append(a.chain, bare)
 	}
 	return true
 }
 
-func (a *Answer) shorten(ttl uint32) {
+// readSOA takes the SOA of owner's zone, which says how long a negative answer
+// lasts (RFC 2308, section 5). It reports false for one that is malformed.
+func (a *answer) readSOA(authority []dns.RR, owner string) bool {
+	for _, rr := range authority {
+		soa, ok := rr.(*dns.SOA)
+		if !ok || soa.Hdr.Class != dns.ClassINET || !inZone(owner, soa.Hdr.Name) {
+			continue
+		}
+		a.shorten(soa.Hdr.Ttl)
+		a.shorten(soa.Minttl)
+		a.soa = packSOA(*soa)
+		return a.soa != nil
+	}
+	a.ttl = 0
+	return true
+}
+
+// inZone is dns.IsSubDomain without its allocations.
+func inZone(name, zone string) bool {
+	cut := len(name) - len(zone)
+	return zone == "." || cut >= 0 && strings.EqualFold(name[cut:], zone) && (cut == 0 || name[cut-1] == '.')
+}
+
+func (a *answer) shorten(ttl uint32) {
 	if ttl > math.MaxInt32 { // RFC 2181, section 8
 		ttl = 0
 	}
-	a.TTL = min(a.TTL, time.Duration(ttl)*time.Second)
+	a.ttl = min(a.ttl, time.Duration(ttl)*time.Second)
 }
 
 // addrOf returns the address of an A or AAAA record; an invalid one if the record has no data.
@@ -135,4 +173,12 @@ func addrOf(rr dns.RR) (addr netip.Addr, isAddr bool) {
 	default:
 		return addr, false
 	}
+}
+
+// After returns the part of a CNAME chain that follows target; nothing if target is not in it.
+func After(chain []string, target string) []string {
+	if at := slices.Index(chain, target); at >= 0 {
+		return chain[at+1:]
+	}
+	return nil
 }

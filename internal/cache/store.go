@@ -1,9 +1,12 @@
+// Package cache asks upstream once for each host and type, with A and AAAA as
+// one, and keeps the raw records. It judges nothing: every client's policy sees the same records.
 package cache
 
 import (
 	"context"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -11,52 +14,85 @@ import (
 	"github.com/dnsguard/dnsguard/internal/quota"
 )
 
-// The bounds on work under way. One client gets half of each at most. A
-// resolution takes two sockets and about 50 KB for as long as upstream is silent.
-var (
-	MaxInFlight = quota.WithinFileLimit(2048)
-	MaxWaiting  = 8192
+// The bounds on work under way. One client gets half of each at most.
+const (
+	// maxInFlight bounds resolutions. One takes two sockets and about 50 KB for as long as upstream is silent.
+	maxInFlight = 2048
+	maxWaiting  = 8192
+	// maxLarge bounds the answers that are being fetched over TCP, of up to 64 KB each.
+	maxLarge = 128
 )
 
-// retryPatience is how long an asker of Either family waits for a failed family,
-// when it could have the other's addresses at once.
-const retryPatience = 250 * time.Millisecond
+// Query is one question to upstream.
+type Query struct {
+	Client  netip.Addr // on whose behalf
+	Name    string     // in lower case, with the final dot
+	Type    uint16
+	OverTCP bool
+}
 
-// Exchange sends upstream a fresh query on behalf of client. It may outlast ctx.
-type Exchange func(ctx context.Context, client netip.Addr, name string, qtype uint16) (*dns.Msg, error)
+// Exchange sends upstream a fresh query, and waits for the reply until ctx ends or
+// later. The cache calls it again if that takes long, and over TCP if the reply is truncated.
+type Exchange func(ctx context.Context, q Query) (*dns.Msg, error)
 
-// Options configures a Store. Every field is needed.
+// Options configures a Store.
 type Options struct {
 	MinTTL, MaxTTL time.Duration
 	Timeout        time.Duration
-	MaxHosts       int
+	MaxHosts       int // entries; a large one counts as several
 	Exchange       Exchange
-	Source         string // names what Exchange asks
 	Observe        func(resolution time.Duration)
+	// Source tells one upstream from another. It may be empty.
+	Source string
 }
 
-// Clamp brings a TTL within MinTTL and MaxTTL.
-func (o *Options) Clamp(ttl time.Duration) time.Duration { return min(max(ttl, o.MinTTL), o.MaxTTL) }
-
-// Store resolves and holds hosts. Names are in lower case, without the final dot.
+// Store is the cache.
 type Store struct {
-	Options
-	table           *table
-	flying, waiting *quota.Quota
+	options     atomic.Pointer[Options]
+	table       *table
+	maxInFlight int
 
-	mu      sync.Mutex
-	flights map[string]*flight
+	flying, waiting, resending, large *quota.Quota
+
+	mu      sync.Mutex // taken after a flight's, and before the table's
+	flights map[Key]*flight
 }
 
-// NewStore returns an empty store. It starts nothing.
+// NewStore returns an empty cache. It starts nothing.
 func NewStore(o Options) *Store {
-	return &Store{Options: o, table: newTable(o.MaxHosts), flying: quota.New(MaxInFlight), waiting: quota.New(MaxWaiting), flights: map[string]*flight{}}
+	inFlight := quota.WithinFileLimit(maxInFlight)
+	s := &Store{
+		table: newTable(o.MaxHosts), maxInFlight: inFlight, flights: map[Key]*flight{},
+		flying: quota.New(inFlight), waiting: quota.New(maxWaiting), resending: quota.New(inFlight / 4), large: quota.New(maxLarge),
+	}
+	s.options.Store(&o)
+	return s
 }
 
-// Reconfigure changes the options.
-func (s *Store) Reconfigure(o Options) { s.Options = o }
+// Options returns the options in force, which must not be changed.
+func (s *Store) Options() *Options { return s.options.Load() }
 
-// Sweep frees expired hosts, a few at a time, until ctx ends.
+// Reconfigure puts new options in force and keeps the entries, within the new
+// MaxTTL and MaxHosts. Records from another Source stay only for the MinTTL that pins them.
+func (s *Store) Reconfigure(o Options) {
+	s.mu.Lock()
+	old := s.options.Swap(&o)
+	s.mu.Unlock()
+	s.table.resize(o.MaxHosts)
+	switch {
+	case o.Source != old.Source:
+		s.table.rewrite(func(e *Entry) *Entry {
+			if !e.hasData() {
+				return nil
+			}
+			return o.shortened(e, o.MinTTL)
+		})
+	case o.MaxTTL < old.MaxTTL:
+		s.table.rewrite(func(e *Entry) *Entry { return o.shortened(e, o.MaxTTL) })
+	}
+}
+
+// Sweep frees expired entries, a few at a time, until ctx ends.
 func (s *Store) Sweep(ctx context.Context) {
 	const perTick = 8
 	tick := time.NewTicker(time.Second)
@@ -73,28 +109,61 @@ func (s *Store) Sweep(ctx context.Context) {
 	}
 }
 
-// Len returns the number of hosts held.
+// Len returns the number of entries.
 func (s *Store) Len() int { return s.table.len() }
 
 // InFlight returns the number of resolutions that have a query upstream.
 func (s *Store) InFlight() int {
 	free, _ := s.flying.Peek(netip.Addr{})
-	return MaxInFlight - free
+	return s.maxInFlight - free
 }
 
-// Peek returns the host's held records, or nil if Resolve is needed. It keeps no reference to host.
-func (s *Store) Peek(host string, want Family, now time.Time) *Entry {
-	if h := s.table.get(host, now); h != nil && !h.due(want, now) {
-		return h
+// Get returns the cached entry, or nil if Resolve is needed. It never waits, and
+// keeps no reference to key. An entry that is about to expire is fetched again on
+// behalf of client, so call it only for a name that client may ask.
+func (s *Store) Get(client netip.Addr, key Key, want Family, now time.Time) *Entry {
+	e := s.table.get(key, now)
+	if e == nil {
+		return nil
 	}
-	return nil
+	switch left := e.Expires.Sub(now); {
+	case !e.answers(want, left):
+		return nil
+	case left <= e.refresh:
+		s.refresh(client, e, nil, now)
+	case left <= e.refreshPart && e.lacks(want):
+		s.refresh(client, e, e, now)
+	}
+	return e
 }
 
-// Current returns the host's held records even if a failed family is due again, or nil.
-func (s *Store) Current(host string, now time.Time) *Entry { return s.table.get(host, now) }
+// refresh fetches e's successor, once. With a base, it asks only for the family that e lacks.
+func (s *Store) refresh(client netip.Addr, e, base *Entry, now time.Time) {
+	begun, from := &e.refreshing[0], e.Expires
+	if base != nil {
+		begun, from = &e.refreshing[1], e.Expires.Add(-e.lapse)
+	}
+	// Clients that wait for an answer come first.
+	if begun.Load() || s.InFlight() > s.maxInFlight/4 {
+		return
+	}
+	s.mu.Lock()
+	var f *flight
+	if !begun.Load() && s.flights[e.Key] == nil {
+		f = s.newFlight(client, e.Key, base, now)
+	}
+	if f == nil {
+		s.mu.Unlock()
+		return
+	}
+	begun.Store(true)
+	f.from, s.flights[e.Key] = from, f
+	s.mu.Unlock()
+	f.start()
+}
 
-// Overloaded reports whether Resolve would turn client away. It keeps no reference to host.
-func (s *Store) Overloaded(client netip.Addr, host string, now time.Time) bool {
+// Overloaded reports whether Resolve would turn client away. It keeps no reference to key.
+func (s *Store) Overloaded(client netip.Addr, key Key) bool {
 	_, mayWait := s.waiting.Peek(client)
 	_, mayFly := s.flying.Peek(client)
 	if mayWait && mayFly {
@@ -102,95 +171,95 @@ func (s *Store) Overloaded(client netip.Addr, host string, now time.Time) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return (!mayWait || s.flights[host] == nil) && s.table.get(host, now) == nil
+	return !mayWait || s.flights[key] == nil
 }
 
-// Resolve returns the host's records, after joining or starting its one
+// Resolve returns the entry for key, after joining or starting its one
 // resolution if need be. It returns nil if client has too much under way.
-func (s *Store) Resolve(client netip.Addr, host string, want Family, now time.Time) *Entry {
+func (s *Store) Resolve(client netip.Addr, key Key, want Family) *Entry {
 	if !s.waiting.Take(client) {
-		return s.table.get(host, now)
+		return nil
 	}
 	defer s.waiting.Return(client)
 	for {
-		held, f := s.join(client, host, want, now)
-		if f == nil {
-			return held
+		e, f := s.join(client, key, want, time.Now())
+		if f != nil {
+			e = f.wait(want)
 		}
-		if f.base == nil {
-			<-f.done
-			return f.held
-		}
-		var impatient <-chan time.Time
-		if want == Either && held != nil {
-			impatient = time.After(retryPatience - time.Since(f.started))
-		}
-		select {
-		case <-f.done:
-			held = f.held
-		case <-impatient:
-		}
-		// The family that was not asked again may have expired meanwhile.
-		if now = time.Now(); now.Before(f.base.Expires) {
-			return held
+		if e != nil || f == nil {
+			return e
 		}
 	}
 }
 
-// join returns what is held, and the flight to wait for if that will not do.
-func (s *Store) join(client netip.Addr, host string, want Family, now time.Time) (*Entry, *flight) {
+// join returns the cached entry if that will do, and otherwise the flight to wait for.
+func (s *Store) join(client netip.Addr, key Key, want Family, now time.Time) (*Entry, *flight) {
 	s.mu.Lock()
-	held, f := s.table.get(host, now), s.flights[host]
-	if held != nil && !held.due(want, now) {
+	cached, f := s.table.get(key, now), s.flights[key]
+	switch {
+	case cached != nil && cached.answers(want, cached.Expires.Sub(now)):
 		s.mu.Unlock()
-		return held, nil
-	}
-	if f != nil {
+		return cached, nil
+	case f != nil:
 		s.mu.Unlock()
-		return held, f
+		return nil, f
 	}
-	if f = s.newFlight(client, host, now, (*Store).land); f == nil {
+	if cached != nil && !cached.hasData() {
+		cached = nil
+	}
+	if f = s.newFlight(client, key, cached, now); f == nil {
 		s.mu.Unlock()
-		return held, nil
+		return nil, nil
 	}
-	ask := qtypes
-	for family := range ask {
-		if held != nil && !held.status[family].IsFailure() {
-			f.base, f.answers[family], ask[family] = held, held.answer(Family(family)), 0
-		}
-	}
-	s.flights[f.host] = f
+	s.flights[key] = f
 	s.mu.Unlock()
-	f.start(ask)
-	return held, f
+	f.start()
+	return nil, f
 }
 
-// land holds what a flight brought.
-func (s *Store) land(f *flight, now time.Time) {
-	f.held = s.hold(f.host, &f.answers, f.base, now)
-	s.table.put(f.held, f.client)
+// storeResult caches what a flight has brought so far.
+func (s *Store) storeResult(f *flight, now time.Time, final bool) *Entry {
+	e := newEntry(f.key, &f.answers)
+	from := now
+	if f.from.After(now) {
+		from = f.from
+	}
 	s.mu.Lock()
-	delete(s.flights, f.host)
-	s.mu.Unlock()
-}
-
-// Relay asks upstream for a type other than A and AAAA, and holds nothing.
-// It returns nil if client has too much under way.
-func (s *Store) Relay(client netip.Addr, host string, qtype uint16) *Answer {
-	f := s.newFlight(client, host, time.Now(), func(*Store, *flight, time.Time) {})
-	if f == nil {
-		return nil
+	defer s.mu.Unlock()
+	if final {
+		delete(s.flights, f.key)
 	}
-	f.start([2]uint16{qtype})
-	<-f.done
-	return &f.answers[0]
+	o := s.Options()
+	o.setLifetime(e, &f.answers, f.base, now, from)
+	if o.Source != f.options.Source {
+		e = o.shortened(e, o.MinTTL)
+	}
+	switch {
+	case f.key == probe, !e.hasData() && e.life == 0, f.base != nil && !now.Before(f.base.Expires):
+	case !from.After(now):
+		s.table.put(e, f.client)
+	case e.refresh > 0: // A refresh that failed is not kept: upstream gets another chance when the entry expires.
+		s.table.queue(e)
+	}
+	return e
 }
 
-// Abort ends the resolutions of addresses under way, as their timeout would.
+// probe is the root's name servers, under a key that no question has and that is never cached.
+var probe = Key{Type: dns.TypeNS}
+
+// Probe reports how upstream answers now. Its query tells upstream nothing of the client's choosing.
+func (s *Store) Probe(client netip.Addr) Status {
+	if e := s.Resolve(client, probe, Sole); e != nil {
+		return e.Status(Sole)
+	}
+	return Overloaded
+}
+
+// Abort ends the resolutions under way, as their timeout would.
 func (s *Store) Abort() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, f := range s.flights {
-		go f.expire()
+		go f.abort()
 	}
 }

@@ -8,26 +8,26 @@ import (
 	"time"
 )
 
-// table holds hosts within a bound. Each host counts against the client that
-// had it resolved, and a full table evicts from the client that has most, so a
-// flood of new names pushes out only the flooder's own. Within one client's
-// hosts, those that were asked again get a second chance.
+// table keeps entries within a bound on their weight. Each counts against the
+// client that had it resolved, and a full table evicts from the client that has
+// most, so a flood of new names pushes out only the flooder's own. Within one
+// client's entries, those that were used again get a second chance.
 type table struct {
-	limit  int
 	seed   maphash.Seed
 	shards [64]shard
 
 	mu      sync.Mutex // taken before a shard's; guards all changes
-	hosts   int
+	limit   int
+	entries int
 	weight  int
 	owners  map[netip.Addr]*owner
 	largest ownerHeap
 }
 
 type shard struct {
-	mu    sync.RWMutex
-	hosts map[string]*Entry
-	_     [32]byte // a cache line each
+	mu      sync.RWMutex
+	entries map[Key]*Entry
+	_       [32]byte // a cache line each
 }
 
 type owner struct {
@@ -40,86 +40,100 @@ type owner struct {
 func newTable(limit int) *table {
 	t := &table{limit: limit, seed: maphash.MakeSeed(), owners: map[netip.Addr]*owner{}}
 	for i := range t.shards {
-		t.shards[i].hosts = map[string]*Entry{}
+		t.shards[i].entries = map[Key]*Entry{}
 	}
 	return t
 }
 
-func (t *table) shard(host string) *shard {
-	return &t.shards[maphash.String(t.seed, host)%uint64(len(t.shards))]
+func (t *table) shard(key Key) *shard {
+	return &t.shards[maphash.String(t.seed, key.Host)%uint64(len(t.shards))]
 }
 
-// get returns the host's records unless they have expired.
-func (t *table) get(host string, now time.Time) *Entry {
-	s := t.shard(host)
+// get returns the entry in force, or nil.
+func (t *table) get(key Key, now time.Time) *Entry {
+	s := t.shard(key)
 	s.mu.RLock()
-	h := s.hosts[host]
+	e := s.entries[key]
 	s.mu.RUnlock()
-	if h == nil || !now.Before(h.Expires) {
+	if e == nil {
 		return nil
 	}
-	if !h.asked.Load() {
-		h.asked.Store(true)
+	if successor := e.successor.Load(); successor != nil && successor.inForce(now) {
+		t.promote(e, successor)
+		e = successor
 	}
-	return h
+	if !now.Before(e.Expires) {
+		return nil
+	}
+	if !e.used.Load() {
+		e.used.Store(true)
+	}
+	return e
 }
 
-func (t *table) put(h *Entry, client netip.Addr) {
+func (t *table) put(e *Entry, client netip.Addr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := t.shard(h.Host)
-	if old := s.hosts[h.Host]; old != nil {
+	t.insert(e, client)
+}
+
+// queue makes e the successor of the entry with its key, if there still is one.
+func (t *table) queue(e *Entry) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	current := t.shard(e.Key).entries[e.Key]
+	if current == nil {
+		return
+	}
+	before := totalWeight(current)
+	current.successor.Store(e)
+	t.charge(current.owner, totalWeight(current)-before)
+	t.makeRoom(0)
+}
+
+func (t *table) promote(e, successor *Entry) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e.owner != nil && e.successor.Load() == successor {
+		t.insert(successor, e.owner.client)
+	}
+}
+
+func totalWeight(e *Entry) int {
+	if successor := e.successor.Load(); successor != nil {
+		return e.weight() + successor.weight()
+	}
+	return e.weight()
+}
+
+func (t *table) insert(e *Entry, client netip.Addr) {
+	s := t.shard(e.Key)
+	if old := s.entries[e.Key]; old != nil {
 		t.unlink(old)
 	}
-	weight := h.weight()
-	for t.hosts > 0 && t.weight+weight > t.limit {
-		t.evict()
-	}
+	weight := e.weight()
+	t.makeRoom(weight)
 	o := t.owners[client]
 	if o == nil {
-		o = &owner{client: client, oldest: h}
-		h.prev, h.next = h, h
+		o = &owner{client: client, oldest: e}
+		e.prev, e.next = e, e
 		t.owners[client] = o
 		heap.Push(&t.largest, o)
 	} else {
-		h.prev, h.next = o.oldest.prev, o.oldest
-		h.prev.next, h.next.prev = h, h
+		e.prev, e.next = o.oldest.prev, o.oldest
+		e.prev.next, e.next.prev = e, e
 	}
-	h.owner = o
-	t.hosts, t.weight, o.weight = t.hosts+1, t.weight+weight, o.weight+weight
-	heap.Fix(&t.largest, o.place)
+	e.owner = o
+	t.entries++
+	t.charge(o, weight)
 	s.mu.Lock()
-	s.hosts[h.Host] = h
+	s.entries[e.Key] = e
 	s.mu.Unlock()
 }
 
-func (t *table) evict() {
-	// Enough to pass over a busy client's working set, yet a bound on the time under the lock.
-	const secondChances = 4096
-	o := t.largest[0]
-	for i := 0; i < secondChances && o.oldest.asked.Swap(false); i++ {
-		o.oldest = o.oldest.next
-	}
-	t.remove(o.oldest)
-}
-
-func (t *table) remove(h *Entry) {
-	t.unlink(h)
-	s := t.shard(h.Host)
-	s.mu.Lock()
-	delete(s.hosts, h.Host)
-	s.mu.Unlock()
-}
-
-// unlink takes h from its owner. Readers find it until its shard drops it.
-func (t *table) unlink(h *Entry) {
-	o, weight := h.owner, h.weight()
-	t.hosts, t.weight, o.weight = t.hosts-1, t.weight-weight, o.weight-weight
-	if o.oldest == h {
-		o.oldest = h.next
-	}
-	h.prev.next, h.next.prev = h.next, h.prev
-	h.owner, h.prev, h.next = nil, nil, nil
+func (t *table) charge(o *owner, weight int) {
+	t.weight += weight
+	o.weight += weight
 	if o.weight > 0 {
 		heap.Fix(&t.largest, o.place)
 		return
@@ -128,13 +142,77 @@ func (t *table) unlink(h *Entry) {
 	delete(t.owners, o.client)
 }
 
-// sweep frees the expired hosts of one shard.
+func (t *table) makeRoom(weight int) {
+	// Enough to pass over a busy client's working set, yet a bound on the time under the lock.
+	const secondChances = 4096
+	for t.entries > 0 && t.weight+weight > t.limit {
+		o := t.largest[0]
+		for i := 0; i < secondChances && o.oldest.used.Swap(false); i++ {
+			o.oldest = o.oldest.next
+		}
+		t.remove(o.oldest)
+	}
+}
+
+func (t *table) remove(e *Entry) {
+	t.unlink(e)
+	s := t.shard(e.Key)
+	s.mu.Lock()
+	delete(s.entries, e.Key)
+	s.mu.Unlock()
+}
+
+// unlink takes e from its owner. Readers find it until its shard drops it.
+func (t *table) unlink(e *Entry) {
+	o := e.owner
+	if o.oldest == e {
+		o.oldest = e.next
+	}
+	e.prev.next, e.next.prev = e.next, e.prev
+	e.owner, e.prev, e.next = nil, nil, nil
+	t.entries--
+	t.charge(o, -totalWeight(e))
+}
+
+func (t *table) resize(limit int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.limit = limit
+	t.makeRoom(0)
+}
+
+// rewrite replaces each entry by what change returns, or removes it if that is nil. Successors are dropped.
+func (t *table) rewrite(change func(*Entry) *Entry) {
+	now := time.Now()
+	for i := range t.shards {
+		t.mu.Lock()
+		for _, e := range t.shards[i].entries {
+			current := e
+			if successor := e.successor.Load(); successor != nil && successor.inForce(now) {
+				current = successor
+			}
+			switch changed := change(current); changed {
+			case nil:
+				t.remove(e)
+			case e:
+				t.charge(e.owner, e.weight()-totalWeight(e))
+				e.successor.Store(nil)
+			default:
+				t.insert(changed, e.owner.client)
+			}
+		}
+		t.mu.Unlock()
+	}
+}
+
+// sweep frees the expired entries of one shard.
 func (t *table) sweep(shard int, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, h := range t.shards[shard%len(t.shards)].hosts {
-		if !now.Before(h.Expires) {
-			t.remove(h)
+	for _, e := range t.shards[shard%len(t.shards)].entries {
+		successor := e.successor.Load()
+		if !now.Before(e.Expires) && (successor == nil || !now.Before(successor.Expires)) {
+			t.remove(e)
 		}
 	}
 }
@@ -142,7 +220,7 @@ func (t *table) sweep(shard int, now time.Time) {
 func (t *table) len() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.hosts
+	return t.entries
 }
 
 // ownerHeap has the owner with the most weight first.

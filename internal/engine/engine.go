@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/grants"
@@ -29,9 +31,8 @@ type Engine struct {
 	Store *cache.Store
 
 	settings     atomic.Pointer[Settings]
-	edition      atomic.Uint64 // counts changes of settings
-	granting     sync.RWMutex  // keeps a grant under the old settings from being made after Configure
-	chains       chains
+	granting     sync.RWMutex // keeps a grant under the old settings from being made after Configure
+	aliases      aliases
 	machine      machine
 	exceptions   viaExceptions
 	unidentified *quota.Quota // questions that wait for their client to be known
@@ -39,7 +40,7 @@ type Engine struct {
 
 // New returns an engine that resolves through store.
 func New(s *Settings, store *cache.Store) *Engine {
-	e := &Engine{Store: store, unidentified: quota.New(maxUnidentified)}
+	e := &Engine{Store: store, aliases: newAliases(), unidentified: quota.New(maxUnidentified)}
 	e.settings.Store(s)
 	return e
 }
@@ -52,7 +53,6 @@ func (e *Engine) Configure(s *Settings) {
 	e.granting.Lock()
 	defer e.granting.Unlock()
 	e.settings.Store(s)
-	e.edition.Add(1)
 }
 
 // need is what a decision has to wait for.
@@ -62,21 +62,21 @@ const (
 	nothing need = iota
 	identity
 	resolution
-	relay
 	grant
 )
 
 // facts is what a decision rests on, beside the question.
 type facts struct {
 	*Settings
-	now     time.Time
-	held    *cache.Entry  // fresh from upstream
-	relayed *cache.Answer // likewise, for another type
+	now time.Time
+	// missing is what a resolution is needed for, and fetched what the last one brought.
+	missing lookup
+	fetched *cache.Entry
 }
 
 // decide is the whole decision. It never waits: it says what is missing instead.
 func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
-	v.reset(q, e.Store.MinTTL)
+	v.reset(q, f.Config.MinTTL)
 
 	// Who asks?
 	who := f.Identify(q.Client)
@@ -98,47 +98,64 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 	if (v.Kind == ForVerdict || v.Kind == ForTarget) && !judgeTarget(q, profile, v) {
 		return nothing
 	}
-	profile.JudgeName(verdict.Host(v.Host), v.Port, &v.ruling)
-	if v.adopt(); v.Denied() {
-		e.answerFromChain(q, f, profile, v)
-		return nothing
+	v.judgeName(profile, verdict.Host(v.Host), v.Port)
+	var missing need
+	if v.Denied() {
+		missing = e.answerAlias(q, f, v)
+	} else {
+		missing = e.answer(q, f, v.Host, v)
 	}
-	if v.Kind == ForRecords {
-		return e.screenRecords(f, profile, v)
+	if v.Denied() && q.Type == dns.TypePTR {
+		e.answerReverse(f, v)
 	}
+	return missing
+}
 
-	// Resolve or reuse.
-	if v.Entry = f.held; v.Entry == nil {
-		if v.Entry = e.Store.Peek(v.Host, q.family(), f.now); v.Entry == nil {
-			return resolution
-		}
-	}
-
-	// Screen every address.
-	if screen(profile, basisOf(v.Entry), v.Entry.Served(), v); v.Denied() {
+// answer decides a question whose name is allowed, from the records of host. That
+// is the name itself, or the host that has it as a CNAME target.
+func (e *Engine) answer(q *Question, f *facts, host string, v *Verdict) need {
+	switch {
+	case answerSpecial(host, v):
 		return nothing
+	case v.Kind == ForRecords:
+		return e.answerRecords(q, f, host, v)
+	default:
+		return e.answerAddresses(q, f, host, v)
 	}
-	if e.serve(q.family(), f.now, v); v.Denied() {
-		return nothing
-	}
-	e.chains.note(profile.Name, e.edition.Load(), v.Entry)
+}
 
-	// Record the answer, which opens the fence.
-	if f.lacksGrant(v) {
-		return grant
+// lookup is a request to the cache.
+type lookup struct {
+	key  cache.Key
+	want cache.Family
+}
+
+// lookUp sets v.Entry, or reports false if a resolution is needed.
+func (e *Engine) lookUp(l lookup, f *facts, v *Verdict) bool {
+	if f.fetched != nil && f.missing.key == l.key && (f.missing.want == l.want || l.want == cache.Either) {
+		v.Entry, v.Cache = f.fetched, Miss
+		return true
 	}
-	return nothing
+	v.Entry, v.Cache = e.Store.Get(v.Client, l.key, l.want, f.now), Hit
+	if v.Entry == nil || f.fetched != nil {
+		v.Cache = Miss
+	}
+	if v.Entry == nil {
+		f.missing, f.fetched = l, nil
+	}
+	return v.Entry != nil
 }
 
 // TryDecide is Decide if that need not wait, and otherwise reports false. It
-// allocates nothing for a held or denied host, and keeps no reference to q.Name
+// allocates nothing for a cached or denied name, and keeps no reference to q.Name
 // beyond v.
 func (e *Engine) TryDecide(q *Question, now time.Time, v *Verdict) bool {
-	switch e.decide(q, &facts{Settings: e.Settings(), now: now}, v) {
+	f := facts{Settings: e.Settings(), now: now}
+	switch e.decide(q, &f, v) {
 	case nothing:
 		return true
 	case resolution:
-		if e.Store.Overloaded(q.Addr, v.Host, now) {
+		if e.Store.Overloaded(q.Addr, f.missing.key) {
 			v.deny(verdict.Overloaded, v.Rule)
 			return true
 		}
@@ -161,11 +178,8 @@ func (e *Engine) Decide(q *Question, v *Verdict) time.Time {
 				return time.Now()
 			}
 		case resolution:
-			f.held = e.Store.Resolve(q.Addr, v.Host, q.family(), f.now)
-			ok = f.held != nil
-		case relay:
-			f.relayed = e.Store.Relay(q.Addr, v.Host, q.Type)
-			ok = f.relayed != nil
+			f.fetched = e.Store.Resolve(q.Addr, f.missing.key, f.missing.want)
+			ok = f.fetched != nil
 		case grant:
 			granted, err := e.grant(&f, v)
 			if granted {

@@ -31,7 +31,7 @@ func (f *facts) lacksGrant(v *Verdict) bool {
 	if f.Grants == nil || v.Kind == ForTarget || !f.intercepted() && !v.private {
 		return false
 	}
-	return !f.Grants.Covers(f.grantee(v.Client), verdict.Host(v.Host), v.clean, v.Ports, f.now.Add(v.TTL+grants.Grace))
+	return !f.Grants.Covers(f.grantee(v.Client), verdict.Host(v.Entry.Host), v.clean, v.Ports, f.now.Add(v.TTL+grants.Grace))
 }
 
 // grant records v's answer, unless the settings have changed since v was decided.

@@ -1,12 +1,9 @@
 package engine
 
 import (
-	"net"
 	"net/netip"
 	"slices"
-	"strings"
 
-	"github.com/coredns/coredns/plugin/pkg/dnsutil"
 	"github.com/miekg/dns"
 
 	"github.com/dnsguard/dnsguard/internal/cache"
@@ -14,87 +11,71 @@ import (
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// screenRecords decides a question of a type other than A and AAAA, whose name is allowed.
-func (e *Engine) screenRecords(f *facts, profile *policy.Profile, v *Verdict) need {
-	var s policy.Screening
-	if strings.HasSuffix(v.Host, ".arpa") {
-		if addr, err := netip.ParseAddr(dnsutil.ExtractAddressFromReverse(v.Host + ".")); err == nil {
-			if profile.Screen(verdict.Host(v.Host), addr, &s); s.Reason != "" {
-				return v.deny(s.Reason, s.Rule)
-			}
+// answerRecords decides a question of a type other than A and AAAA.
+func (e *Engine) answerRecords(q *Question, f *facts, host string, v *Verdict) need {
+	if addr, ok := parseReverse(host); ok {
+		var s policy.Screening
+		v.Rules.Screen(verdict.Host(host), addr, &s)
+		if s.Reason != "" {
+			return v.deny(s.Reason, s.Rule)
 		}
 	}
-	answer := f.relayed
-	if answer == nil {
-		return relay
+	key := cache.Key{Host: host, Type: q.Type}
+	if host != v.Host {
+		key.Alias = v.Host
 	}
-	for _, name := range answer.Chain {
-		if deniesAlias(profile, name, v) {
+	if !e.lookUp(lookup{key, cache.Sole}, f, v) {
+		return resolution
+	}
+	entry := v.Entry
+	for _, name := range entry.Aliases() {
+		if deniesAlias(v.Rules, name, v) {
 			return nothing
 		}
 	}
-	if answer.Status != cache.Answered {
-		return v.deny(failure(answer.Status), v.Rule)
+	switch status := entry.Status(cache.Sole); {
+	case status.IsFailure():
+		return v.deny(failure(status), v.Rule)
+	case status == cache.NoSuchName:
+		v.noSuchName(f.now)
+		return nothing
 	}
-	for _, rr := range answer.Records {
-		if alias, ok := rr.(*dns.CNAME); ok && deniesAlias(profile, strings.ToLower(strings.TrimSuffix(alias.Target, ".")), v) {
-			return nothing
-		}
-		if slices.ContainsFunc(addressesIn(rr), func(ip net.IP) bool {
-			addr, ok := netip.AddrFromSlice(ip)
-			if ok {
-				profile.Screen(verdict.Host(v.Host), addr.Unmap(), &s)
-			}
-			return ok && s.Reason != ""
-		}) {
-			v.strip(&s)
-			continue
-		}
-		v.Records = append(v.Records, withoutHints(rr))
+	v.Records = entry.Records(f.intercepted() || f.usesGateway(v))
+	if entry.Embedded() != nil {
+		screenEmbedded(v)
 	}
-	if len(v.Records) > 0 {
-		v.Chain, v.TTL = answer.Chain, e.Store.Clamp(answer.TTL)
+	if v.Records == nil {
+		v.Chain, v.SOA = entry.Chain(cache.Sole), entry.SOA
 	}
+	v.lastFor(cache.Sole, f.now)
+	e.aliases.note(f, v)
 	return nothing
 }
 
-// addressesIn returns the addresses in the rare types that carry some.
-func addressesIn(rr dns.RR) (ips []net.IP) {
-	switch rr := rr.(type) {
-	case *dns.IPSECKEY:
-		return append(ips, rr.GatewayAddr)
-	case *dns.AMTRELAY:
-		return append(ips, rr.GatewayAddr)
-	case *dns.L32:
-		return append(ips, rr.Locator32)
-	case *dns.APL:
-		for _, prefix := range rr.Prefixes {
-			ips = append(ips, prefix.Network.IP)
-		}
+// screenEmbedded leaves out each record that has a denied address in its data. The
+// names in such types are never compressed, so no other record points into it.
+func screenEmbedded(v *Verdict) {
+	var s policy.Screening
+	denied := func(addr netip.Addr) bool {
+		v.Rules.Screen(verdict.Host(v.Entry.Host), addr, &s)
+		return s.Reason != ""
 	}
-	return ips
-}
-
-// withoutHints returns a copy of the record. An HTTPS or SVCB record loses its
-// address hints, which a client would dial without asking for A or AAAA.
-func withoutHints(rr dns.RR) dns.RR {
-	rr = dns.Copy(rr)
-	var service *dns.SVCB
-	switch rr := rr.(type) {
-	case *dns.SVCB:
-		service = rr
-	case *dns.HTTPS:
-		service = &rr.SVCB
-	default:
-		return rr
-	}
-	isHint := func(key dns.SVCBKey) bool { return key == dns.SVCB_IPV4HINT || key == dns.SVCB_IPV6HINT }
-	service.Value = slices.DeleteFunc(service.Value, func(value dns.SVCBKeyValue) bool {
-		if mandatory, ok := value.(*dns.SVCBMandatory); ok {
-			mandatory.Code = slices.DeleteFunc(mandatory.Code, isHint)
-			return len(mandatory.Code) == 0
+	embedded, passed := v.Entry.Embedded(), false
+	v.kept = v.kept[:0]
+	for record := range v.Records.All {
+		if record.Type() != dns.TypeCNAME {
+			addrs := embedded[0]
+			embedded = embedded[1:]
+			if slices.ContainsFunc(addrs, denied) {
+				v.strip(&s)
+				continue
+			}
+			passed = true
 		}
-		return isHint(value.Key())
-	})
-	return rr
+		v.kept = append(v.kept, record.Whole...)
+	}
+	v.Records = nil
+	if passed {
+		v.Records = v.kept
+	}
 }

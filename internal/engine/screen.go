@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"time"
-
 	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/grants"
 	"github.com/dnsguard/dnsguard/internal/policy"
@@ -23,19 +21,21 @@ func judgeTarget(q *Question, profile *policy.Profile, v *Verdict) (isHost bool)
 		v.deny(verdict.DomainNotAllowed, verdict.Rule{})
 		return false
 	}
-	if v.Host, v.Port = target.Name(), target.Port; !target.Addr.IsValid() {
+	v.Host, v.Port = target.Name(), target.Port
+	if !target.Addr.IsValid() {
 		return true
 	}
 	profile.JudgeLiteral(target.Addr, target.Port, &v.ruling)
-	if v.adopt(); !v.Denied() {
+	v.adopt()
+	if !v.Denied() {
 		v.clean = append(v.clean[:0], target.Addr)
 		v.Addrs = v.clean
 	}
 	return false
 }
 
-func basisOf(held *cache.Entry) grants.Basis {
-	return grants.Basis{Host: verdict.Host(held.Host), Aliases: held.Aliases(), Addrs: held.Seen}
+func basisOf(entry *cache.Entry) grants.Basis {
+	return grants.Basis{Host: verdict.Host(entry.Host), Aliases: entry.Aliases(), Addrs: entry.Seen}
 }
 
 // screen judges every alias and every address. Of the first own addresses, which
@@ -53,7 +53,8 @@ func screen(profile *policy.Profile, b grants.Basis, own int, v *Verdict) {
 	var s, denied policy.Screening
 	v.clean, v.private = v.clean[:0], false
 	for i, addr := range b.Addrs {
-		switch profile.Screen(b.Host, addr, &s); {
+		profile.Screen(b.Host, addr, &s)
+		switch {
 		case s.Reason != "" && denied.Reason == "":
 			denied = s
 		case s.Reason == "" && i < own:
@@ -82,37 +83,11 @@ func deniesAlias(profile *policy.Profile, name string, v *Verdict) bool {
 	return true
 }
 
-// serve picks what the asker of one family is told about a host that passed screening.
-func (e *Engine) serve(want cache.Family, now time.Time, v *Verdict) {
-	held := v.Entry
-	v4, v6 := held.Status(cache.IPv4), held.Status(cache.IPv6)
-	switch {
-	case len(v.clean) == 0 && (v4 == cache.NoSuchName || v6 == cache.NoSuchName):
-		v.deny(verdict.NoSuchHost, v.Rule)
-		return
-	case len(v.clean) == 0:
-		v.deny(failure(min(v4, v6)), v.Rule)
-		return
-	case want != cache.Either && held.Status(want).IsFailure():
-		v.deny(failure(held.Status(want)), v.Rule)
-		return
-	}
-	v.TTL = max(v.TTL, held.Expires.Sub(now).Round(time.Second))
-	firstV6 := 0
-	for firstV6 < len(v.clean) && v.clean[firstV6].Is4() {
-		firstV6++
-	}
-	switch want {
-	case cache.IPv4:
-		v.Addrs = v.clean[:firstV6]
-	case cache.IPv6:
-		v.Addrs = v.clean[firstV6:]
-	default:
-		v.Addrs = v.clean
-		return
-	}
-	if len(v.Addrs) > 0 {
-		v.Chain = held.Chain(want)
+// rejudge judges records that were given out before, as if their host were asked again.
+func rejudge(profile *policy.Profile, b grants.Basis, own int, v *Verdict) {
+	v.judgeName(profile, b.Host, 0)
+	if !v.Denied() {
+		screen(profile, b, own, v)
 	}
 }
 
@@ -123,7 +98,9 @@ func failure(s cache.Status) verdict.Reason {
 		return verdict.EmptyAnswer
 	case cache.NoSuchName:
 		return verdict.NoSuchHost
-	case cache.TimedOut:
+	case cache.Overloaded:
+		return verdict.Overloaded
+	case cache.TimedOut, cache.Pending:
 		return verdict.UpstreamTimeout
 	default:
 		return verdict.UpstreamError

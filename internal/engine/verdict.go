@@ -78,6 +78,16 @@ func (q *Question) typeName() string {
 	}
 }
 
+// CacheUse says whether a decision had to wait for upstream.
+type CacheUse uint8
+
+// The uses of the cache.
+const (
+	Unused CacheUse = iota // the name alone decided
+	Hit
+	Miss
+)
+
 // Verdict is the one result that replies, explain, audit lines and metrics all
 // render. Its zero value denies. Deciding into a used Verdict reuses its memory.
 type Verdict struct {
@@ -86,13 +96,18 @@ type Verdict struct {
 	// Withheld is the reason for which addresses or records were left out, if any were.
 	Withheld verdict.Reason
 
-	// What the asker is told, unless the verdict denies.
+	// What the client is told. A denial has a Chain and an SOA only if it is upstream's NXDOMAIN.
 	Chain   []string
-	Addrs   []netip.Addr // of the family asked; of both for a verdict query
-	Records []dns.RR
+	Addrs   []netip.Addr  // of the family asked; of both for a verdict query
+	Records cache.Section // of another type, with their own CNAME chain
+	Pointer verdict.Host  // the answer to a reverse lookup that the guard gives itself
+	SOA     cache.Section // upstream's, for a negative answer
 	Ports   verdict.Ports
 	TTL     time.Duration // for a denial, how long it may be remembered
+	// Gateway says that Addrs are the gateway's, and not the host's.
+	Gateway bool
 
+	Cache CacheUse
 	// Entry is the records that were judged, if it came to that.
 	Entry *cache.Entry
 
@@ -100,23 +115,31 @@ type Verdict struct {
 	Rules *policy.Profile
 
 	ruling  policy.Ruling
-	clean   []netip.Addr // the addresses of both families that passed
-	private bool         // allow_private let one of them pass
+	other   policy.Ruling // for a second name
+	clean   []netip.Addr  // the addresses of both families that passed
+	kept    cache.Section // the memory of Records, if some are left out
+	private bool          // allow_private let one of them pass
 }
 
-// Denied reports whether the asker is told nothing but the reason.
+// Denied reports whether the client is told nothing but the reason.
 func (v *Verdict) Denied() bool { return v.Outcome == verdict.Deny }
 
 func (v *Verdict) reset(q *Question, ttl time.Duration) {
 	v.Decision = verdict.Decision{Host: q.Name, Qtype: q.typeName(), Client: q.Addr}
-	v.Kind, v.TTL, v.Entry, v.Rules = q.Kind(), ttl, nil, nil
+	v.Kind, v.TTL, v.Entry, v.Rules, v.Cache = q.Kind(), ttl, nil, nil, Unused
 	v.deny("", verdict.Rule{})
 }
 
 func (v *Verdict) deny(reason verdict.Reason, rule verdict.Rule) need {
 	v.Outcome, v.Reason, v.Rule = verdict.Deny, reason, rule
 	v.Withheld, v.Chain, v.Addrs, v.Records, v.Ports = "", nil, nil, nil, nil
+	v.Pointer, v.SOA, v.Gateway = "", nil, false
 	return nothing
+}
+
+func (v *Verdict) judgeName(profile *policy.Profile, host verdict.Host, port uint16) {
+	profile.JudgeName(host, port, &v.ruling)
+	v.adopt()
 }
 
 // adopt takes over what the rules said of the name.

@@ -4,6 +4,7 @@ package reply
 
 import (
 	"encoding/binary"
+	"errors"
 
 	"github.com/miekg/dns"
 )
@@ -12,9 +13,12 @@ const (
 	headerSize  = 12
 	optSize     = 11 // an OPT record without options
 	maxNameSize = 255
+	// maxUDPSize is RFC 6891's starting point. It bounds what one small packet can make the guard keep and send.
+	maxUDPSize = 4096
 
 	flagQR     = 1 << 15
 	opcodeMask = 0xf << 11
+	flagTC     = 1 << 9
 	flagRD     = 1 << 8
 	flagRA     = 1 << 7
 	flagCD     = 1 << 4
@@ -27,16 +31,17 @@ var be = binary.BigEndian
 type Query struct {
 	Type, Class uint16
 	DO          bool
+	// Room is how large the reply may be. Parse and Set make it that of UDP.
+	Room int
 
 	id, flags uint16
-	question  []byte // as it came, with the asker's letter case
+	question  []byte // as it came, with the client's letter case
 	edns      bool
 	udpSize   uint16
 	buf       [maxNameSize + 4]byte
 }
 
-// Room returns how large a reply over UDP may be.
-func (q *Query) Room() int { return max(int(q.udpSize), dns.MinMsgSize) }
+func (q *Query) setRoom() { q.Room = min(max(int(q.udpSize), dns.MinMsgSize), maxUDPSize) }
 
 // plainBytes maps the bytes that need no escape, and may stand in a host or in
 // a verdict query's target, to their lower case. All others map to 0.
@@ -55,7 +60,7 @@ var plainBytes = func() (lower [256]byte) {
 // dot, or nil for any other packet. The name lasts until q is used again, and q
 // for as long as packet does.
 func (q *Query) Parse(packet []byte) (name []byte) {
-	if len(packet) < headerSize || len(packet) > dns.MinMsgSize || be.Uint16(packet[2:])&(flagQR|opcodeMask) != 0 ||
+	if len(packet) < headerSize || be.Uint16(packet[2:])&(flagQR|opcodeMask) != 0 ||
 		be.Uint64(packet[4:])&^1 != 1<<48 {
 		return nil
 	}
@@ -83,6 +88,7 @@ func (q *Query) Parse(packet []byte) (name []byte) {
 	if q.edns && !q.parseOPT(packet[at:]) || !q.edns && at != len(packet) {
 		return nil
 	}
+	q.setRoom()
 	return name[:len(name)-1]
 }
 
@@ -121,9 +127,19 @@ func (q *Query) Set(m *dns.Msg) error {
 	if m.CheckingDisabled {
 		q.flags |= flagCD
 	}
-	opt := m.IsEdns0()
-	if q.edns, q.udpSize, q.DO = opt != nil, 0, false; q.edns {
-		q.udpSize, q.DO = opt.UDPSize(), opt.Do()
+	q.edns, q.udpSize, q.DO = false, 0, false
+	for _, rr := range m.Extra {
+		opt, ok := rr.(*dns.OPT)
+		switch {
+		case !ok:
+		case q.edns:
+			return errSecondOPT
+		default:
+			q.edns, q.udpSize, q.DO = true, opt.UDPSize(), opt.Do()
+		}
 	}
+	q.setRoom()
 	return nil
 }
+
+var errSecondOPT = errors.New("a query has one OPT record at most") // RFC 6891, section 6.1.1

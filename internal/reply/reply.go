@@ -7,6 +7,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -51,7 +52,8 @@ func codes(v *engine.Verdict, refusal Refusal) (rcode, ede int) {
 // Rcode returns the rcode of a message that Append made.
 func Rcode(message []byte) int { return int(message[3] & 0xf) }
 
-// Append appends the reply to q, whatever its size. It leaves out v.Records, which Msg adds.
+// Append appends the reply to q. Records of other types than A and AAAA are compressed already,
+// so it truncates a reply that has no room for them. Any other may exceed q.Room.
 func Append(b []byte, q *Query, v *engine.Verdict, refusal Refusal) []byte {
 	m := message{b: b, start: len(b), owner: headerSize, ttl: uint32(v.TTL / time.Second)}
 	rcode, ede, text := dns.RcodeSuccess, noEDE, v.Withheld
@@ -69,10 +71,21 @@ func Append(b []byte, q *Query, v *engine.Verdict, refusal Refusal) []byte {
 	switch {
 	case v.Kind == engine.ForVerdict:
 		m.verdict(v)
-	case len(v.Addrs)+len(v.Records) > 0:
-		m.answer(v)
+	case len(v.Records) > 0:
+		if len(m.b)-m.start+len(v.Records)+optLen(q, ede, text) > q.Room {
+			m.b[m.start+2] |= flagTC >> 8
+		} else {
+			m.section(answerCount, v.Records)
+		}
+	case v.Pointer != "":
+		m.openAnswer(dns.TypePTR, dns.ClassINET, m.ttl)
+		m.name(string(v.Pointer))
+		m.shut()
 	case rcode == dns.RcodeSuccess || rcode == dns.RcodeNameError:
-		m.soa()
+		m.answer(v)
+		if len(v.Addrs) == 0 {
+			m.soa(v.SOA)
+		}
 	}
 	if q.edns {
 		m.opt(q, ede, text)
@@ -80,21 +93,11 @@ func Append(b []byte, q *Query, v *engine.Verdict, refusal Refusal) []byte {
 	return m.b
 }
 
-// Msg returns the whole reply to q, for plugins that look at it and for the server to truncate.
+// Msg returns the reply to q for plugins that look at it, and for the server to compress or truncate.
 func Msg(q *Query, v *engine.Verdict, refusal Refusal) (*dns.Msg, error) {
+	var room [dns.MinMsgSize]byte
 	m := &dns.Msg{Compress: true}
-	if err := m.Unpack(Append(make([]byte, 0, dns.MinMsgSize), q, v, refusal)); err != nil {
-		return nil, err
-	}
-	owner := m.Question[0].Name
-	if len(v.Chain) > 0 {
-		owner = v.Chain[len(v.Chain)-1] + "."
-	}
-	for _, rr := range v.Records {
-		rr.Header().Name, rr.Header().Ttl = owner, uint32(v.TTL/time.Second)
-		m.Answer = append(m.Answer, rr)
-	}
-	return m, nil
+	return m, m.Unpack(Append(room[:0], q, v, refusal))
 }
 
 // The places in a header of the sections' counts.
@@ -113,10 +116,23 @@ type message struct {
 	data  int // where in b the data of the open record starts
 }
 
+func (m *message) count(place int) {
+	at := m.b[m.start+place:]
+	be.PutUint16(at, be.Uint16(at)+1)
+}
+
+// section appends packed records, with the message's TTL.
+func (m *message) section(count int, records cache.Section) {
+	m.b = append(m.b, records...)
+	for record := range cache.Section(m.b[len(m.b)-len(records):]).All {
+		record.SetTTL(m.ttl)
+		m.count(count)
+	}
+}
+
 // open counts a record and appends its fixed fields. Its name is already there.
 func (m *message) open(count int, rrtype, class uint16, ttl uint32) {
-	at := m.b[m.start+count:]
-	be.PutUint16(at, be.Uint16(at)+1)
+	m.count(count)
 	m.b = append(be.AppendUint32(be.AppendUint16(be.AppendUint16(m.b, rrtype), class), ttl), 0, 0)
 	m.data = len(m.b)
 }
@@ -147,7 +163,7 @@ func (m *message) answer(v *engine.Verdict) {
 	}
 }
 
-// name appends a CNAME target.
+// name appends a name without compression.
 func (m *message) name(name string) {
 	if !verdict.IsHost(name) { // Reverse zones delegate through names such as "0/25".
 		room := slices.Grow(m.b, maxNameSize)
@@ -169,9 +185,16 @@ func (m *message) verdict(v *engine.Verdict) {
 	m.shut()
 }
 
-// soa appends the record that lets a cache remember a negative answer. It is
-// the root's, since the guard speaks for no narrower zone.
-func (m *message) soa() {
+// soa appends the record that lets a cache remember a negative answer. If
+// upstream gave none it is the root's, since the guard speaks for no narrower zone.
+func (m *message) soa(upstream cache.Section) {
+	if upstream != nil {
+		m.section(authorityCount, upstream)
+		// Caches take the lesser of the TTL and this last field, which would undo min_ttl.
+		minimum := m.b[len(m.b)-4:]
+		be.PutUint32(minimum, max(be.Uint32(minimum), m.ttl))
+		return
+	}
 	const server, mailbox = "\x08dnsguard\x07invalid\x00", "\x00"
 	m.b = append(m.b, 0)
 	m.open(authorityCount, dns.TypeSOA, dns.ClassINET, m.ttl)
@@ -180,6 +203,18 @@ func (m *message) soa() {
 		m.b = be.AppendUint32(m.b, field)
 	}
 	m.shut()
+}
+
+func optLen(q *Query, ede int, text verdict.Reason) int {
+	const edeSize = 6 // code, length and info code
+	switch {
+	case !q.edns:
+		return 0
+	case ede == noEDE:
+		return optSize
+	default:
+		return optSize + edeSize + len(text)
+	}
 }
 
 // opt appends the OPT record. It repeats the query's size and DO bit, as CoreDNS does.

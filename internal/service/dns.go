@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"time"
 	"unsafe"
 
 	"github.com/miekg/dns"
@@ -25,14 +26,15 @@ type queryState struct {
 
 var queryStates = sync.Pool{New: func() any { return new(queryState) }}
 
-// Answer decides a query, records the decision and returns the whole reply.
-// It returns nil if the guard has stopped, so that the client tries again.
-func (g *Guard) Answer(ctx context.Context, client netip.Addr, r *dns.Msg) *dns.Msg {
+// Answer decides a query, records the decision and returns the reply, which the caller truncates
+// to room bytes. It returns nil if the guard has stopped, so that the client tries again.
+func (g *Guard) Answer(ctx context.Context, client netip.Addr, r *dns.Msg, room int) *dns.Msg {
 	s := queryStates.Get().(*queryState)
 	defer queryStates.Put(s)
 	if len(r.Question) != 1 || s.query.Set(r) != nil {
 		return new(dns.Msg).SetRcodeFormatError(r)
 	}
+	s.query.Room = room
 	name := strings.ToLower(dns.Fqdn(r.Question[0].Name))
 	s.question = engine.Question{
 		Client: engine.Client{Addr: client, Context: ctx},
@@ -42,7 +44,7 @@ func (g *Guard) Answer(ctx context.Context, client netip.Addr, r *dns.Msg) *dns.
 		return g.statusReply(r, &s.question)
 	}
 	now := g.engine.Decide(&s.question, &s.verdict)
-	if !g.Record(&s.verdict.Decision, now) {
+	if !g.recordQuery(&s.verdict, now) {
 		return nil
 	}
 	m, err := reply.Msg(&s.query, &s.verdict, g.refusal())
@@ -70,19 +72,31 @@ func (g *Guard) AnswerPacket(p *fastpath.Packet) fastpath.Step {
 		q.Name = string(name)
 		now = g.engine.Decide(q, &s.verdict)
 	case g.engine.TryDecide(q, now, &s.verdict):
-	case q.Kind() == engine.ForRecords:
-		return fastpath.Pass
 	default:
 		return fastpath.Wait
 	}
+	if p.Stream {
+		s.query.Room = dns.MaxMsgSize
+	}
 	p.Reply, p.Type, p.DO = reply.Append(p.Reply, &s.query, &s.verdict, g.refusal()), s.query.Type, s.query.DO
-	if len(p.Reply) > s.query.Room() {
+	if len(p.Reply) > s.query.Room {
 		return fastpath.Pass // The normal path compresses or truncates it.
 	}
-	if !g.Record(&s.verdict.Decision, now) {
+	if !g.recordQuery(&s.verdict, now) {
 		return fastpath.Drop
 	}
 	return fastpath.Send
+}
+
+func (g *Guard) recordQuery(v *engine.Verdict, now time.Time) bool {
+	switch v.Cache {
+	case engine.Hit:
+		g.service.metrics.cacheHits.Inc()
+	case engine.Miss:
+		g.service.metrics.cacheMisses.Inc()
+	case engine.Unused:
+	}
+	return g.Record(&v.Decision, now)
 }
 
 func (g *Guard) refusal() reply.Refusal {
@@ -103,15 +117,15 @@ func (g *Guard) serveDNS(w dns.ResponseWriter, r *dns.Msg) {
 		_ = w.WriteMsg(new(dns.Msg).SetRcode(r, dns.RcodeBadVers).SetEdns0(opt.UDPSize(), false))
 		return
 	}
-	m := g.Answer(context.Background(), ClientOf(w), r)
-	if m == nil {
-		return
-	}
 	size := dns.MinMsgSize
 	if _, isUDP := w.RemoteAddr().(*net.UDPAddr); !isUDP {
 		size = dns.MaxMsgSize
 	} else if opt != nil {
-		size = int(opt.UDPSize())
+		size = max(size, int(opt.UDPSize()))
+	}
+	m := g.Answer(context.Background(), ClientOf(w), r, size)
+	if m == nil {
+		return
 	}
 	m.Truncate(size)
 	_ = w.WriteMsg(m) // A client that gets no reply asks again.

@@ -17,6 +17,8 @@ type metrics struct {
 
 	decisions    *prometheus.CounterVec
 	listFailures prometheus.Counter
+	cacheHits    prometheus.Counter
+	cacheMisses  prometheus.Counter
 	resolutions  prometheus.Histogram
 	fence        *fenceMetrics
 	proxy        *proxyMetrics
@@ -36,13 +38,15 @@ func newMetrics(s *Service) *metrics {
 	m.decisions = m.factory.NewCounterVec(prometheus.CounterOpts(Metric("decisions_total", "Decisions by verdict, reason and profile.")),
 		[]string{"verdict", "reason", "profile"})
 	m.listFailures = m.counter("list_reload_failures_total", "Edits of list files that were refused.")
+	m.cacheHits = m.counter("cache_hits_total", "Queries that were judged on cached records.")
+	m.cacheMisses = m.counter("cache_misses_total", "Queries that needed records from upstream.")
 	m.resolutions = m.factory.NewHistogram(prometheus.HistogramOpts{
 		Name: "coredns_guard_resolution_duration_seconds", Help: "Time that a resolution through the next plugin took.",
 		Buckets: prometheus.ExponentialBuckets(0.00025, 2, 16), // CoreDNS's
 	})
 	m.factory.NewCounterFunc(prometheus.CounterOpts(Metric("audit_dropped_total", "Decisions that the audit output had no room for.")),
 		func() float64 { return float64(s.outputs.Dropped()) })
-	m.gauge("hosts_held", "Hosts in the cache.", s.sum(func(g *Guard) int { return g.engine.Store.Len() }))
+	m.gauge("hosts_held", "Entries in the cache: a host's addresses, or its records of one other type.", s.sum(func(g *Guard) int { return g.engine.Store.Len() }))
 	m.gauge("resolutions_in_flight", "Resolutions with a query upstream.", s.sum(func(g *Guard) int { return g.engine.Store.InFlight() }))
 	m.gauge("rules_loaded", "Rules in force, those of list files too.", s.sum(func(g *Guard) int { return g.Settings().Policy.Len() }))
 	m.gauge("lists_stale", "List files whose last edit was refused.", func() int {

@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/dnsguard/dnsguard/internal/cache"
 )
 
 const (
 	// udpSize avoids fragments on nearly every path (DNS Flag Day 2020).
 	udpSize = 1232
-	// resendAfter is above a resolver's usual time for a name that it has not cached.
-	resendAfter = 500 * time.Millisecond
-	// maxTries bounds the sockets of one query.
-	maxTries = 4
+	// failOverAfter is above a resolver's usual time for a name that it has not cached.
+	failOverAfter = 500 * time.Millisecond
 )
 
 // Servers is recursive resolvers as ADDRESS:PORT, in order of preference.
@@ -52,32 +52,24 @@ type result struct {
 
 // Exchange is a cache.Exchange. It asks the next server when one fails or is slow,
 // and takes the first usable reply of any until ctx's deadline.
-func (s Servers) Exchange(ctx context.Context, _ netip.Addr, name string, qtype uint16) (*dns.Msg, error) {
+func (s Servers) Exchange(ctx context.Context, q cache.Query) (*dns.Msg, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	tries := max(maxTries, len(s))
-	results := make(chan result, tries)
-	resend := time.NewTimer(0)
-	defer resend.Stop()
+	results := make(chan result, len(s))
 	for sent, failed := 0, 0; ; {
+		if sent < len(s) {
+			go func(server string) {
+				reply, err := exchange(ctx, server, q)
+				results <- result{reply, err}
+			}(s[sent])
+			sent++
+		}
 		select {
-		case <-resend.C:
-			if sent < tries {
-				go func(server string) {
-					reply, err := ask(ctx, server, new(dns.Msg).SetQuestion(name, qtype).SetEdns0(udpSize, false))
-					results <- result{reply, err}
-				}(s[sent%len(s)])
-				resend.Reset(resendAfter << (sent / len(s)))
-				sent++
-			}
+		case <-time.After(failOverAfter):
 		case r := <-results:
 			failed++
-			usable := r.err == nil && (r.reply.Rcode == dns.RcodeSuccess || r.reply.Rcode == dns.RcodeNameError)
-			if usable || failed == sent && sent >= len(s) {
-				return r.reply, r.err
-			}
-			if sent < len(s) {
-				resend.Reset(0)
+			if r.usable() || failed == len(s) {
+				return r.reply, errors.Join(r.err, ctx.Err())
 			}
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -85,26 +77,24 @@ func (s Servers) Exchange(ctx context.Context, _ netip.Addr, name string, qtype 
 	}
 }
 
-// ask asks one server, and again over TCP if the answer is truncated.
-func ask(ctx context.Context, server string, query *dns.Msg) (*dns.Msg, error) {
-	reply, err := exchange(ctx, "udp", server, query)
-	if reply != nil && reply.Truncated {
-		reply, err = exchange(ctx, "tcp", server, query)
-	}
-	if err != nil {
-		return nil, errors.Join(err, ctx.Err())
-	}
-	return reply, nil
+func (r result) usable() bool {
+	return r.reply != nil && (r.reply.Rcode == dns.RcodeSuccess || r.reply.Rcode == dns.RcodeNameError)
 }
 
-func exchange(ctx context.Context, network, server string, query *dns.Msg) (*dns.Msg, error) {
-	client := dns.Client{Net: network, Timeout: time.Minute} // The context ends it sooner.
+func exchange(ctx context.Context, server string, q cache.Query) (*dns.Msg, error) {
+	client := dns.Client{Timeout: time.Minute} // The context ends it sooner.
+	if q.OverTCP {
+		client.Net = "tcp"
+	}
 	conn, err := client.DialContext(ctx, server)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
-	return reply, err
+	reply, _, err := client.ExchangeWithConnContext(ctx, new(dns.Msg).SetQuestion(q.Name, q.Type).SetEdns0(udpSize, false), conn)
+	if err != nil && (reply == nil || !reply.Truncated) { // A truncated reply may end within a record.
+		return nil, err
+	}
+	return reply, nil
 }

@@ -60,6 +60,7 @@ func (f *Corefile) add(g *Guard, parsed caddyfile.ServerBlock, serverWatches boo
 		return err
 	}
 	g.dns64 = g.block.Handler("dns64") != nil
+	shareTimeout(g.block.Handler("forward"), parsed.Tokens["forward"], g.conf.Timeout)
 	block := service.Block{Config: g.conf, Upstream: g.exchange, UpstreamID: linesAfterGuard(parsed), Identifier: identifier}
 	for _, l := range f.Listeners {
 		for _, z := range l.zones {

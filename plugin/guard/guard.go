@@ -11,6 +11,7 @@ import (
 
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/dnsguard/dnsguard/internal/config"
@@ -65,7 +66,7 @@ func (g *Guard) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) 
 	if inForce == nil {
 		return dns.RcodeServerFailure, nil
 	}
-	reply := inForce.Answer(ctx, service.ClientOf(w), r)
+	reply := inForce.Answer(ctx, service.ClientOf(w), r, (&request.Request{W: w, Req: r}).Size())
 	if reply == nil {
 		return dns.RcodeSuccess, nil
 	}

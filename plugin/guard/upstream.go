@@ -13,6 +13,8 @@ import (
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/metrics/vars"
 	"github.com/miekg/dns"
+
+	"github.com/dnsguard/dnsguard/internal/cache"
 )
 
 const (
@@ -27,26 +29,23 @@ const (
 // depthKey marks the context of the guard's own queries, and counts their re-entries.
 type depthKey struct{}
 
-// exchange asks the plugins after the guard, and asks again over TCP if the answer is truncated.
-func (g *Guard) exchange(ctx context.Context, client netip.Addr, name string, qtype uint16) (*dns.Msg, error) {
+// exchange is a cache.Exchange that asks the plugins after the guard.
+func (g *Guard) exchange(ctx context.Context, q cache.Query) (*dns.Msg, error) {
 	if g.dns64 {
-		// That plugin acts only for IPv6 clients, but what is held serves all clients.
-		client = netip.IPv6Loopback()
+		// That plugin acts only for IPv6 clients, but what is cached serves all clients.
+		q.Client = netip.IPv6Loopback()
 	}
-	reply, err := (&call{Context: ctx, guard: g, client: client}).ask(name, qtype)
-	if reply != nil && reply.Truncated && ctx.Err() == nil {
-		reply, err = (&call{Context: ctx, guard: g, client: client, overTCP: true}).ask(name, qtype)
-	}
+	reply, err := (&call{Context: ctx, guard: g, client: q.Client, overTCP: q.OverTCP}).ask(q.Name, q.Type)
 	if err != nil {
 		if now, last := time.Now().UnixNano(), g.complained.Load(); now-last > int64(complainEvery) && g.complained.CompareAndSwap(last, now) {
-			log.Warningf("Upstream failed for %s %s: %q", name, dns.Type(qtype), err.Error())
+			log.Warningf("Upstream failed for %s %s: %q", q.Name, dns.Type(q.Type), err.Error())
 		}
 	}
 	return reply, err
 }
 
 // call is one query to the next plugin: its context, its message and its
-// writer. It shares nothing with the asker's query or with another call.
+// writer. It shares nothing with the client's query or with another call.
 type call struct {
 	context.Context
 	guard   *Guard
