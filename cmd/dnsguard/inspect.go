@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/dnsguard/dnsguard/internal/engine"
+	"github.com/dnsguard/dnsguard/internal/kube/egress"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/service"
 	"github.com/dnsguard/dnsguard/internal/verdict"
@@ -60,8 +61,11 @@ func inspect(path string, resolves bool) (*inspection, error) {
 
 // Lint returns how many rules the Corefile has, and what in it is probably not meant.
 func (in *inspection) Lint() (rules int, warnings []policy.Warning) {
-	for _, p := range in.plan.Policies {
+	for i, p := range in.plan.Policies {
 		rules, warnings = rules+p.Len(), append(warnings, p.Lint()...)
+		if gateway := egress.GatewayOf(in.plan.Blocks[i].Config); gateway != nil {
+			warnings = append(warnings, p.LintGateway(gateway)...)
+		}
 	}
 	return rules, append(warnings, in.chain.guards.Warnings...)
 }

@@ -12,6 +12,7 @@ import (
 var commands = map[string]func(args []string) int{
 	"validate": validate,
 	"explain":  explain,
+	"presets":  presetsCommand,
 	"fence":    fenceCommand,
 	"audit":    runAudit,
 }
@@ -22,7 +23,8 @@ pod may ask and which addresses it may be told, and records each decision.
 Usage:
   dnsguard [-conf FILE] [flags]                            serve
   dnsguard validate -conf FILE                             check a Corefile and name its dead rules
-  dnsguard explain -conf FILE [-profile NAME] HOST[:PORT]  show why a host is allowed or denied
+  dnsguard explain -conf FILE HOST[:PORT]                  show why a host is allowed or denied
+  dnsguard presets [NAME]                                  show the built-in lists, such as @github
   dnsguard audit report|suggest|verify [FILE...]           read audit lines
   dnsguard fence remove                                    take the fence's nftables table away
 

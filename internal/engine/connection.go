@@ -180,9 +180,10 @@ func (r *routing) lead(target verdict.Target, screened []netip.Addr) {
 	route := r.route
 	route.Literal, route.Addrs = target.Addr.IsValid(), make([]netip.Addr, 0, len(screened))
 	var withheld verdict.Rule
+	isService := route.Rule.Directive == verdict.RuleAllowService // Its range need not be a private one.
 	for _, addr := range screened {
 		switch {
-		case r.conn.Way == verdict.WayGateway && r.profile.Withholds(addr):
+		case r.conn.Way == verdict.WayGateway && (isService || r.profile.Withholds(addr)):
 			// A Service would take the client for the guard.
 			withheld = verdict.Rule{Directive: "gateway", Pattern: "dials only public addresses"}
 		case r.engine.machine.has(addr) && !r.opensMachine(addr):
@@ -197,7 +198,7 @@ func (r *routing) lead(target verdict.Target, screened []netip.Addr) {
 		route.Outcome, route.Reason, route.Rule = verdict.Deny, verdict.PrivateIPRange, withheld
 		return
 	}
-	if r.settings.Config.Via != nil && !slices.ContainsFunc(route.Addrs, r.profile.Withholds) {
+	if r.settings.Config.Via != nil && !isService && !slices.ContainsFunc(route.Addrs, r.profile.Withholds) {
 		route.Via = r.engine.exceptions.viaFor(r.settings.Config.Via, target)
 	}
 }

@@ -53,7 +53,7 @@ func screen(profile *policy.Profile, b grants.Basis, own int, v *Verdict) {
 	var s, denied policy.Screening
 	v.clean, v.private = v.clean[:0], false
 	for i, addr := range b.Addrs {
-		profile.Screen(b.Host, addr, &s)
+		profile.ScreenAnswer(b.Host, len(b.Aliases) > 0, addr, &s)
 		switch {
 		case s.Reason != "" && denied.Reason == "":
 			denied = s

@@ -6,29 +6,37 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
-// still is how long a file must be unchanged before it is read, so that half a download is not taken for a list.
-const still = 500 * time.Millisecond
+// debounce is how long a file must be unchanged before it is read, so that half a download is not taken for a list.
+const debounce = 500 * time.Millisecond
 
-// version identifies the content of a file, through symbolic links. It is nil for a missing file.
-type version struct{ fs.FileInfo }
-
-func versionOf(path string) version {
-	info, _ := os.Stat(path) // Reading the file reports the error.
-	return version{info}
+// version identifies the content of a file, through symbolic links. It is the zero value for a missing file.
+type version struct {
+	exists, regular bool
+	device, inode   uint64
+	size            int64
+	modified        time.Time
+	// changed is the inode's time, which no program can set back. It also moves with the owner and the mode.
+	changed time.Time
 }
 
-func (v version) equal(other version) bool {
-	if v.FileInfo == nil || other.FileInfo == nil {
-		return v.FileInfo == other.FileInfo
+func versionOf(path string) version {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return version{} // Reading the file reports the error.
 	}
-	return os.SameFile(v.FileInfo, other.FileInfo) && v.Size() == other.Size() && v.ModTime().Equal(other.ModTime()) && v.Mode() == other.Mode()
+	return version{
+		exists: true, regular: stat.Mode&unix.S_IFMT == unix.S_IFREG,
+		device: uint64(stat.Dev), inode: stat.Ino, size: stat.Size, //nolint:unconvert // Dev is narrower on macOS.
+		modified: time.Unix(stat.Mtim.Unix()), changed: time.Unix(stat.Ctim.Unix()),
+	}
 }
 
 // loaded is the last good content of a file.
@@ -41,9 +49,10 @@ var errChanged = errors.New("the file keeps changing: write the new list beside 
 
 // read reads the given version of a file, to replace old if that is not nil.
 func read(file policy.ListFile, v version, old *policy.List) (*policy.List, error) {
-	if v.FileInfo != nil && !v.Mode().IsRegular() {
+	if v.exists && !v.regular {
 		return nil, fmt.Errorf("%s is not a regular file", file.Path)
-	} else if v.FileInfo != nil && v.Size() > policy.MaxListSize {
+	}
+	if v.size > policy.MaxListSize {
 		return nil, fmt.Errorf("%s is larger than 2 GiB, the limit for a list", file.Path)
 	}
 	f, err := os.Open(file.Path)
@@ -57,11 +66,11 @@ func read(file policy.ListFile, v version, old *policy.List) (*policy.List, erro
 	}
 	list, err := file.Read(io.NewSectionReader(f, 0, policy.MaxListSize), int(lines)+1)
 	switch {
-	case !v.equal(versionOf(file.Path)):
+	case v != versionOf(file.Path):
 		return nil, fmt.Errorf("%s: %w", file.Path, errChanged)
 	case err != nil:
 		return nil, err
-	case file.Deny && old != nil && (old.Len() > 0 && list.Len() == 0 || old.NamesHosts() && !list.NamesHosts()):
+	case file.Deny && old != nil && old.NamesHosts() && !list.NamesHosts():
 		return nil, fmt.Errorf("%s had rules and now names no host, as after a failed download: to deny nothing, remove its deny_file line", file.Path)
 	}
 	return list, nil
@@ -75,16 +84,16 @@ func (c *lineCounter) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// load reads a file as soon as it is still, or reuses old if that is current.
+// load reads a file as soon as it has stopped changing, or reuses old if that is current.
 func load(file policy.ListFile, old loaded) (loaded, error) {
 	const tries = 10
 	for range tries {
 		v := versionOf(file.Path)
-		if old.list != nil && v.equal(old.version) {
+		if old.list != nil && v == old.version {
 			return old, nil
 		}
-		if v.FileInfo != nil {
-			time.Sleep(still - time.Since(v.ModTime()).Abs())
+		if v.exists {
+			time.Sleep(debounce - time.Since(v.modified).Abs())
 		}
 		if list, err := read(file, v, old.list); !errors.Is(err, errChanged) {
 			return loaded{list, v}, err

@@ -3,6 +3,7 @@ package lists
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"sync"
 	"time"
 
@@ -47,7 +48,8 @@ func (l *Lists) Add(file policy.ListFile, before *Lists) (*policy.List, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.files[file] = now; now.list == old.list {
+	l.files[file] = now
+	if now.list == old.list {
 		return nil, nil
 	}
 	return now.list, nil
@@ -82,6 +84,22 @@ type Edit struct {
 type watched struct {
 	version version
 	since   time.Time // zero once this version has been read
+	// retrying says that this version could not be opened or read. That may pass with no change to the file.
+	retrying bool
+}
+
+// note records what came of reading the file, and reports whether that is news.
+func (w *watched) note(err error) bool {
+	if errors.Is(err, errChanged) {
+		return false
+	}
+	var unreadable *fs.PathError
+	wasRetrying := w.retrying
+	w.since, w.retrying = time.Time{}, errors.As(err, &unreadable)
+	if w.retrying {
+		w.since = time.Now()
+	}
+	return !wasRetrying || !w.retrying
 }
 
 // Watch calls apply after files change, until ctx ends. Files that changed
@@ -101,8 +119,8 @@ func (l *Lists) Watch(ctx context.Context, apply func([]Edit)) {
 		}
 		var edits []Edit
 		for _, file := range due(files) {
-			if edit := l.reread(file, files[file].version); !errors.Is(edit.Err, errChanged) {
-				files[file].since = time.Time{}
+			w := files[file]
+			if edit := l.reread(file, w.version); w.note(edit.Err) {
 				edits = append(edits, edit)
 			}
 		}
@@ -112,20 +130,20 @@ func (l *Lists) Watch(ctx context.Context, apply func([]Edit)) {
 	}
 }
 
-// due returns the changed files that are still. They wait a little for others
-// that are not, but a file that never settles holds up no other.
+// due returns the changed files that have stopped changing. They wait a little
+// for others that have not, but a file that never settles holds up no other.
 func due(files map[policy.ListFile]*watched) (ready []policy.ListFile) {
 	unsettled, overdue := false, false
 	for file, w := range files {
-		if v := versionOf(file.Path); !v.equal(w.version) {
-			w.version, w.since = v, time.Now()
+		if v := versionOf(file.Path); v != w.version {
+			w.version, w.since, w.retrying = v, time.Now(), false
 		}
 		switch age := time.Since(w.since); {
-		case w.since.IsZero():
-		case age < still:
+		case w.since.IsZero() || w.retrying && age < debounce:
+		case age < debounce:
 			unsettled = true
 		default:
-			ready, overdue = append(ready, file), overdue || age > still+2*poll
+			ready, overdue = append(ready, file), overdue || age > debounce+2*poll
 		}
 	}
 	if unsettled && !overdue {

@@ -59,6 +59,13 @@ func (p *Profile) deniesRange(f *forms, found *verdict.Rule) bool {
 			}
 		}
 	}
+	for _, list := range p.denyRanges {
+		for _, form := range f.all() {
+			if list.matchRange(netip.PrefixFrom(form, form.BitLen()), found) {
+				return true
+			}
+		}
+	}
 	return false
 }
 

@@ -148,3 +148,24 @@ func TestLiteralSpansAgreeWithRulings(t *testing.T) {
 		}
 	})
 }
+
+func TestNothingOpensMetadataInsideAPrivateRange(t *testing.T) {
+	spec := new(Spec)
+	for _, cidr := range []string{"fc00::/7", "100.64.0.0/10"} {
+		spec.Top.Allow.Add(must(ParsePattern("**.lan.example")), []netip.Prefix{must(ParsePrivateCIDR(cidr))}, verdict.Origin{})
+		spec.Top.AddLiteral(must(ParseLiteralCIDR(cidr)), nil, verdict.Origin{})
+	}
+	p := only(spec)
+	for _, text := range strings.Fields("fd00:42::42 fd00:c1::a9fe:a9fe fd00:a9fe:a9fe::1 fd00:100::100:200 fd00:ec2::254 fd20:ce::254 100.96.0.96 100.100.100.200") {
+		addr := netip.MustParseAddr(text)
+		var literal, neighbour Ruling
+		p.JudgeLiteral(addr, 80, &literal)
+		if screen(p, "a.lan.example", text) == "" || literal.Outcome != verdict.Deny || !IsMetadata(addr) {
+			t.Errorf("%s is open", addr)
+		}
+		p.JudgeLiteral(addr.Next(), 80, &neighbour)
+		if text != "fd00:ec2::254" && neighbour.Outcome != verdict.Allow {
+			t.Errorf("%s, beside it, is closed", addr.Next())
+		}
+	}
+}

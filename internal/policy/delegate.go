@@ -202,7 +202,7 @@ func (p *Profile) isPublic(pattern Pattern) bool {
 // in taken the ports that now lead to the pattern's host.
 func (p *Profile) servedPorts(pattern Pattern, ports verdict.Ports, gateway *Gateway, taken map[uint16]verdict.Host, refuse func(RefusalReason, string)) verdict.Ports {
 	names := Pattern{Reach: pattern.Reach, Host: pattern.Host}
-	served, others := shared(ports, webPorts), without(ports, webPorts)
+	served, others := shared(ports, verdict.WebPorts()), without(ports, verdict.WebPorts())
 	if closed := without(others, gateway.Ports); len(closed) > 0 {
 		refuse(NotServed, fmt.Sprintf("the gateway does not listen on port %s, so it cannot serve %s there", closed, names))
 	}

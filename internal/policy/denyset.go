@@ -1,7 +1,11 @@
 package policy
 
 import (
+	"net/netip"
 	"runtime"
+	"slices"
+
+	"github.com/gaissmai/bart"
 
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -12,9 +16,20 @@ type DenySet struct {
 	index index // number<<1 | belowOnly, where number is a line of file or counts rules from 1
 	file  string
 	rules []verdict.Rule // Corefile lines only: a list keeps no text
+
+	// Only a list has these.
+	partial map[verdict.Host][]partialDenial
+	ranges  bart.Table[uint32] // the line of each
 }
 
 const belowOnly = 1
+
+// partialDenial is a list's rule that leaves out some names, and all below those.
+type partialDenial struct {
+	line      int
+	belowOnly bool
+	except    []verdict.Host
+}
 
 // Add adds a rule from a Corefile.
 func (s *DenySet) Add(p Pattern, at verdict.Origin) {
@@ -55,8 +70,8 @@ func (s *DenySet) insertAll(batch []denial) {
 	}
 }
 
-// Len returns the number of distinct names.
-func (s *DenySet) Len() int { return s.index.used }
+// Len returns the number of distinct names and ranges.
+func (s *DenySet) Len() int { return s.index.used + len(s.partial) + s.ranges.Size() }
 
 // match finds the narrowest rule that covers host.
 func (s *DenySet) match(host verdict.Host, rule *verdict.Rule) (found bool) {
@@ -67,10 +82,36 @@ func (s *DenySet) match(host verdict.Host, rule *verdict.Rule) (found bool) {
 		if number := int(value >> 1); s.rules != nil {
 			*rule = s.rules[number-1]
 		} else {
-			*rule = verdict.Rule{Directive: verdict.RuleDeny, Pattern: string(name), Origin: verdict.Origin{File: s.file, Line: number}}
+			*rule = s.listed(verdict.RuleDeny, string(name), number)
 		}
 		found = true
 		return false
 	})
-	return found
+	return found || s.partial != nil && s.matchPartial(host, rule)
+}
+
+func (s *DenySet) listed(directive verdict.Directive, pattern string, line int) verdict.Rule {
+	return verdict.Rule{Directive: directive, Pattern: pattern, Origin: verdict.Origin{File: s.file, Line: line}}
+}
+
+func (s *DenySet) matchPartial(host verdict.Host, rule *verdict.Rule) bool {
+	leavesOut := func(name verdict.Host) bool { return host == name || host.Under(name) }
+	for name := host; name != ""; name = name.Parent() {
+		for _, d := range s.partial[name] {
+			if (name != host || !d.belowOnly) && !slices.ContainsFunc(d.except, leavesOut) {
+				*rule = s.listed(verdict.RuleDeny, string(name), d.line)
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// matchRange finds the narrowest range of a list that holds all of prefix.
+func (s *DenySet) matchRange(prefix netip.Prefix, rule *verdict.Rule) bool {
+	found, line, ok := s.ranges.LookupPrefixLPM(prefix)
+	if ok {
+		*rule = s.listed(verdict.RuleDenyCIDR, found.String(), int(line))
+	}
+	return ok
 }

@@ -1,6 +1,9 @@
 package policy
 
 import (
+	"cmp"
+	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/dnsguard/dnsguard/internal/verdict"
@@ -9,10 +12,8 @@ import (
 // Gateway is what the rules need to know of a gateway line.
 type Gateway struct {
 	Ports verdict.Ports // those that it listens on beside 80 and 443
+	At    verdict.Origin
 }
-
-// webPorts are the ports on which a connection names its host.
-var webPorts = verdict.Ports{{First: 80, Last: 80}, {First: 443, Last: 443}}
 
 type soleHost struct {
 	host      verdict.Host
@@ -56,4 +57,43 @@ func (p *Profile) findSoleHost(port uint16) (found soleHost) {
 // leadsToGateway reports whether a rule has names that a gateway answers with its own address.
 func (p *Profile) leadsToGateway(rule *allowRule) bool {
 	return rule.terms.private == nil && !p.Denies(sample(rule.reach, rule.host()), new(verdict.Rule))
+}
+
+// LintGateway finds the ports that the rules allow, but on which a gateway cannot serve them.
+func (p *Policy) LintGateway(gateway *Gateway) []Warning {
+	const otherWays = "or have those clients use proxy, or make their profile direct"
+	served := verdict.WebPorts().Union(gateway.Ports)
+	found := map[Warning]bool{} // Profiles share lines.
+	checkServed := func(rule verdict.Rule, ports verdict.Ports) {
+		if closed := without(ports, served); len(closed) > 0 {
+			found[Warning{rule.Origin, fmt.Sprintf("%s %s has port %s, on which the gateway does not listen: add it to the gateway line, %s", rule.Directive, rule.Pattern, closed, otherWays)}] = true
+		}
+	}
+	for i, profile := range p.Profiles {
+		if profile.Direct {
+			continue
+		}
+		checkServed(profile.portsRule, profile.ports)
+		for _, set := range profile.allow {
+			for j := range set.rules {
+				if rule := &set.rules[j]; rule.terms.ports != nil && profile.leadsToGateway(rule) {
+					checkServed(rule.rule(), rule.terms.ports)
+				}
+			}
+		}
+		var ambiguous verdict.Ports
+		for port := range each(gateway.Ports) {
+			if _, several := profile.SoleHost(port); several {
+				ambiguous = ambiguous.Add(verdict.Ports{{First: port, Last: port}})
+			}
+		}
+		if ambiguous != nil {
+			at, who := gateway.At, "the guard"
+			if len(p.Spec.Profiles) > 0 {
+				at, who = cmp.Or(p.Spec.Profiles[i].At, at), "profile "+profile.Name
+			}
+			found[Warning{at, fmt.Sprintf("%s allows more than one exact name on port %s, so the gateway refuses connections there as ambiguous_host: leave one name, %s", who, ambiguous, otherWays)}] = true
+		}
+	}
+	return slices.SortedFunc(maps.Keys(found), compareWarnings)
 }

@@ -41,15 +41,22 @@ func (p *Policy) Lint() []Warning {
 		}
 	}
 	warnings := p.Hazards()
+	for _, list := range p.lists {
+		for _, typo := range list.Typos {
+			warnings = append(warnings, Warning{typo.At, "this line is skipped: " + typo.Text})
+		}
+	}
 	for rule, f := range findings {
 		if f.profiles >= users[rule.Origin]+users[verdict.Origin{File: rule.File}] {
 			warnings = append(warnings, Warning{rule.Origin, fmt.Sprintf("%s %s %s", rule.Directive, rule.Pattern, f.text)})
 		}
 	}
-	slices.SortFunc(warnings, func(a, b Warning) int {
-		return cmp.Or(strings.Compare(a.At.File, b.At.File), a.At.Line-b.At.Line, strings.Compare(a.Text, b.Text))
-	})
+	slices.SortFunc(warnings, compareWarnings)
 	return warnings
+}
+
+func compareWarnings(a, b Warning) int {
+	return cmp.Or(strings.Compare(a.At.File, b.At.File), a.At.Line-b.At.Line, strings.Compare(a.Text, b.Text))
 }
 
 // lint reports on each rule of the profile, and notes in lines where its rules stand.
@@ -140,6 +147,12 @@ func (p *Profile) lintRanges(prefixes ...netip.Prefix) (text string) {
 		text = ""
 		for _, table := range p.denyCIDR {
 			if rule, ok := table.LookupPrefix(prefix); ok {
+				text = fmt.Sprintf("is dead: %s wins over it", rule)
+			}
+		}
+		for _, list := range p.denyRanges {
+			var rule verdict.Rule
+			if list.matchRange(prefix, &rule) {
 				text = fmt.Sprintf("is dead: %s wins over it", rule)
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"regexp"
 	"strings"
 	"unsafe"
@@ -21,6 +20,14 @@ const (
 	MaxRules    = 20_000_000
 	MaxListSize = 2<<30 - 1 // bytes; also keeps line numbers within 31 bits
 	maxLineSize = 1 << 20   // the longest Adblock rules have tens of kilobytes
+
+	// linesPerTypo lets a published deny list load in spite of a slip that its user
+	// cannot mend, while a file of the wrong kind is still refused.
+	linesPerTypo = 1000
+	// maxNamed bounds the bad lines that are named one by one.
+	maxNamed = 1000
+	// maxNamedOfDenyList is fewer, since its bad lines are mostly one fault: the file's form.
+	maxNamedOfDenyList = 10
 )
 
 // ListFile names a list and says how it is read.
@@ -31,9 +38,22 @@ type ListFile struct {
 
 // List is the content of a list file: Allow or Deny.
 type List struct {
-	Allow   *AllowSet
-	Deny    *DenySet
-	Skipped int // lines of a deny list that name no host to block
+	Allow *AllowSet
+	Deny  *DenySet
+	// Skipped counts the lines of a deny list that deny nothing.
+	Skipped Skipped
+	// Typos names the first of the lines that Skipped.Bad counts.
+	Typos []Warning
+
+	namesHosts bool
+}
+
+// Skipped counts lines by why they deny nothing.
+type Skipped struct {
+	NoHost     int // headers, and a hosts file's own entries
+	NotForDNS  int // rules for a part of a name, a path, a page's looks or only some requests
+	Exceptions int // rules that would undo another
+	Bad        int // mistyped lines
 }
 
 // Len returns the number of rules.
@@ -44,62 +64,101 @@ func (l *List) Len() int {
 	return l.Allow.Len()
 }
 
-// NamesHosts reports whether some rule has a dot in its name. A deny list with
-// none is rarely meant: it is what a download leaves that is empty or says "Forbidden".
-func (l *List) NamesHosts() bool {
-	if l.Deny != nil {
-		return l.Deny.index.depths&^depthBit(0) != 0
-	}
-	return l.Allow.index.depths&^depthBit(0) != 0
-}
+// NamesHosts reports whether a deny list has a rule that can match a real host.
+func (l *List) NamesHosts() bool { return l.namesHosts }
 
-// Read parses a list of about so many lines.
+// Read parses a list of about so many lines. Its error names every bad line, up to a limit.
 func (f ListFile) Read(r io.Reader, lines int) (*List, error) {
 	lines = min(lines, MaxRules)
-	list := new(List)
-	var read func(line string, number int) error
-	finish := func() {}
 	if f.Deny {
-		list.Deny = &DenySet{file: f.Path}
-		list.Deny.index.reserve(lines)
-		reader := &denyReader{list: list}
-		read, finish = reader.read, reader.flush
-	} else {
-		list.Allow = &AllowSet{rules: make([]allowRule, 0, lines)}
-		list.Allow.index.reserve(lines)
-		read = func(line string, number int) error {
-			return readAllow(list.Allow, line, verdict.Origin{File: f.Path, Line: number})
-		}
+		return f.readDenyList(r, lines)
 	}
+	list := &List{Allow: &AllowSet{rules: make([]allowRule, 0, lines)}}
+	list.Allow.index.reserve(lines)
+	_, err := f.scan(r, list, func(line string, number int) error {
+		return readAllow(list.Allow, line, verdict.Origin{File: f.Path, Line: number})
+	})
+	if err != nil {
+		return nil, err
+	}
+	if list.Skipped.Bad > 0 {
+		return nil, f.errBadLines(list, maxNamed)
+	}
+	return list, nil
+}
+
+func (f ListFile) readDenyList(r io.Reader, lines int) (*List, error) {
+	list := &List{Deny: &DenySet{file: f.Path}}
+	list.Deny.index.reserve(lines)
+	reader := &denyReader{list: list}
+	entries, err := f.scan(r, list, reader.read)
+	if err != nil {
+		return nil, err
+	}
+	reader.flush()
+	switch {
+	case list.Skipped.Bad > entries/linesPerTypo:
+		return nil, f.errBadLines(list, maxNamedOfDenyList)
+	case list.Len() > 0 && !list.namesHosts:
+		return nil, fmt.Errorf("%s says only %q, which names no host: did its download fail? For a name of one label, use a deny line", f.Path, reader.firstWord)
+	default:
+		return list, nil
+	}
+}
+
+// scan calls read with each line that is not blank or a comment, and returns how many
+// there were. It notes in list those that read refuses.
+func (f ListFile) scan(r io.Reader, list *List, read func(line string, number int) error) (entries int, err error) {
 	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	scanner.Buffer(make([]byte, 64<<10), maxLineSize)
 	number := 0
-	for scanner.Scan() {
+	for list.Skipped.Bad <= MaxRules/linesPerTypo && scanner.Scan() {
 		number++
-		var err error
 		// No set keeps a line's memory, and a copy of each would double the peak.
 		line := unsafe.String(unsafe.SliceData(scanner.Bytes()), len(scanner.Bytes()))
 		// Files joined with cat carry their byte order marks along.
 		line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
 		if strings.IndexByte(line, '\r') >= 0 {
-			err = errors.New("lines end in a bare carriage return: save the file with LF or CRLF")
-		} else if line != "" && line[0] != '#' {
-			err = read(line, number)
+			return 0, fmt.Errorf("%s:%d: lines end in a bare carriage return: save the file with LF or CRLF", f.Path, number)
 		}
-		if err == nil && list.Len() > MaxRules {
-			err = fmt.Errorf("the list has more than %d rules", MaxRules)
+		if line == "" || line[0] == '#' {
+			continue
 		}
-		if err != nil {
-			return nil, fmt.Errorf("%s:%d: %w", f.Path, number, err)
+		entries++
+		if err := read(line, number); err != nil {
+			list.noteBad(verdict.Origin{File: f.Path, Line: number}, err)
+		}
+		if list.Len() > MaxRules {
+			return 0, fmt.Errorf("%s:%d: the list has more than %d rules", f.Path, number, MaxRules)
 		}
 	}
-	if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return nil, fmt.Errorf("%s:%d: the line is longer than %d bytes: a list has one rule a line", f.Path, number+1, maxLineSize)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w", f.Path, err)
+	switch err := scanner.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return 0, fmt.Errorf("%s:%d: the line is longer than %d bytes: a list has one rule a line", f.Path, number+1, maxLineSize)
+	case err != nil:
+		return 0, fmt.Errorf("%s: %w", f.Path, err)
+	default:
+		return entries, nil
 	}
-	finish()
-	return list, nil
+}
+
+func (l *List) noteBad(at verdict.Origin, err error) {
+	const maxText = 500 // The error quotes its line, which may have a megabyte.
+	l.Skipped.Bad++
+	if len(l.Typos) < maxNamed {
+		l.Typos = append(l.Typos, Warning{at, fmt.Sprintf("%.*s", maxText, err)})
+	}
+}
+
+func (f ListFile) errBadLines(list *List, named int) error {
+	var errs []error
+	for _, typo := range list.Typos[:min(named, len(list.Typos))] {
+		errs = append(errs, fmt.Errorf("%s: %s", typo.At, typo.Text))
+	}
+	if more := list.Skipped.Bad - len(errs); more > 0 {
+		errs = append(errs, fmt.Errorf("%s has at least %d more bad lines", f.Path, more))
+	}
+	return errors.Join(errs...)
 }
 
 // cutWord returns the first word of a line and the rest.
@@ -140,96 +199,6 @@ func readAllow(set *AllowSet, line string, at verdict.Origin) error {
 	patterns, err := ParseAllow(word)
 	for _, pattern := range patterns {
 		set.Add(pattern, nil, at)
-	}
-	return err
-}
-
-// denyReader reads the three forms of a deny list: names, hosts files and Adblock lists.
-type denyReader struct {
-	list    *List
-	adblock bool // an Adblock header came, so odd lines are URL patterns and not typos
-	pending []denial
-}
-
-// insert gathers rules into batches, except at the limit, where each one's count matters.
-func (d *denyReader) insert(p Pattern, number int) {
-	const batchSize = 128
-	if d.pending = append(d.pending, denialOf(p, number)); len(d.pending) == batchSize || d.list.Len()+len(d.pending) > MaxRules {
-		d.flush()
-	}
-}
-
-func (d *denyReader) flush() {
-	d.list.Deny.insertAll(d.pending)
-	d.pending = d.pending[:0]
-}
-
-func (d *denyReader) read(line string, number int) error {
-	if verdict.IsHost(line) && !d.adblock && !verdict.Host(line).Numeric() {
-		d.insert(Pattern{Host: verdict.Host(line)}, number)
-		return nil
-	}
-	added, err := d.parse(line, number)
-	if !added {
-		d.list.Skipped++
-	}
-	return err
-}
-
-func (d *denyReader) parse(line string, number int) (added bool, err error) {
-	if line[0] == '!' || line[0] == '[' && line[len(line)-1] == ']' {
-		d.adblock = true
-		return false, nil
-	}
-	if isCosmetic(line) {
-		return false, nil
-	}
-	word, rest := cutWord(cutComment(line))
-	if name, ok := strings.CutPrefix(word, "||"); ok {
-		name = strings.TrimSuffix(strings.TrimSuffix(name, "|"), "^")
-		// "||ads." is the start of a name, and not the top-level name "ads".
-		return (strings.Contains(word, "^") || hasInnerDot(name)) && d.add(name, number) == nil, nil
-	}
-	if rest != "" {
-		if _, notAddr := netip.ParseAddr(word); notAddr == nil {
-			return d.addHosts(rest, number), nil
-		}
-	}
-	switch {
-	case strings.ContainsAny(word[:1], "|@/") || strings.ContainsAny(word, "$^"):
-		return false, nil
-	case d.adblock:
-		return rest == "" && hasInnerDot(word) && d.add(word, number) == nil, nil
-	case rest != "":
-		return false, errWords(line)
-	case strings.Contains(word, "=/"):
-		return false, fmt.Errorf("%.80q is dnsmasq's syntax: download the list as names, as a hosts file or in Adblock form", line)
-	}
-	if err = d.add(word, number); errors.Is(err, errAddress) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// addHosts adds the names of a hosts-file line, except the machine's own:
-// "127.0.0.1 local" must not deny cluster.local.
-func (d *denyReader) addHosts(names string, number int) (added bool) {
-	for names != "" {
-		var name string
-		name, names = cutWord(names)
-		if hasInnerDot(name) && !strings.EqualFold(name, "localhost.localdomain") && d.add(name, number) == nil {
-			added = true
-		}
-	}
-	return added
-}
-
-func hasInnerDot(name string) bool { return strings.Contains(strings.Trim(name, "."), ".") }
-
-func (d *denyReader) add(name string, number int) error {
-	pattern, err := ParseDenyPattern(name)
-	if err == nil {
-		d.insert(pattern, number)
 	}
 	return err
 }

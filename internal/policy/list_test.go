@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -14,33 +15,134 @@ func readList(deny bool, text string) (*List, error) {
 	return ListFile{"list", deny}.Read(strings.NewReader(text), 0)
 }
 
-func TestDenyListLines(t *testing.T) {
-	for _, c := range []struct {
-		text    string
-		denied  verdict.Host // "" if the text yields no rule
-		skipped int
-	}{
-		{"ads.test", "ads.test", 0},
-		{"\ufeff  ADS.Test.\t# why\r\n\r\n", "x.ads.test", 0},
-		{must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("ads.test\r\n")), "ads.test", 0},
-		{"# one\n\ufeff# two\nads.test\u00a0", "ads.test", 0},
-		{"bücher.test", "xn--bcher-kva.test", 0},
-		{"*.ads.test", "x.y.ads.test", 0},
-		{"zip", "files.zip", 0},
-		{"0.0.0.0\tother.test ads.test #x", "ads.test", 0},
-		{":: ads.test", "ads.test", 0},
-		{"[Adblock Plus 2.0]\n! Title\n||ads.test^", "x.ads.test", 2},
-		{"||ads.test^|", "ads.test", 0},
-		{"127.0.0.1 localhost localhost.localdomain local\n255.255.255.255 broadcasthost\nfe80::1%lo0 localhost\nff02::1 ip6-allnodes\n0.0.0.0 0.0.0.0", "", 5},
-		{"ads.test##.banner\nads.test#@#.banner\nads.test#?#div:has(> a)\nads.test,b.test#$#body { x }", "", 4},
-		{"||ads.test^$third-party\n@@||ads.test^\n||ads.test/path\n||ad*.test^\n/banner[0-9]+/\n|https://ads.test|\n||ads.\n||10.0.0.5^\n10.0.0.5", "", 9},
-		{"! list\n-banner-\n&ad_type=\n.com/ads/\nads", "", 5},
+func denyListProfile(list *List) *Profile {
+	file := ListFile{"list", true}
+	spec := new(Spec)
+	spec.Top.Lists = []ListUse{{ListFile: file}}
+	spec.Top.AddLiteral(netip.MustParsePrefix("8.0.0.0/8"), nil, verdict.Origin{})
+	return Compile(spec, map[ListFile]*List{file: list}).Profiles[0]
+}
+
+func TestDenyListRules(t *testing.T) {
+	const whole, below = "ads.test x.ads.test x.y.ads.test", "x.ads.test x.y.ads.test"
+	for text, want := range map[string]string{
+		"ads.test":                         whole,
+		"\ufeff  ADS.Test.\t# why\r\n\r\n": whole,
+		must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("ads.test\r\n")): whole,
+		"# one\n\ufeff# two\nads.test\u00a0": whole,
+		"bücher.test":                        "xn--bcher-kva.test",
+		"zip":                                "files.zip",
+		"*.zip":                              "files.zip",
+		"*.ads.test":                         whole,
+		"! Title\n*.ads.test":                whole,
+		".ads.test":                          whole,
+		"**.ads.test":                        below,
+		"0.0.0.0\tother.test ads.test #x":    whole,
+		"0.0.0.0 *.ads.test":                 whole,
+		":: ads.test":                        whole,
+		"[Adblock Plus 2.0]\n! Title\n||ads.test^": whole,
+		"! Title\nads.test":                        whole,
+		"||ads.test^|":                             whole,
+		"||ADS.test|":                              whole,
+		"||ads.test":                               whole,
+		"ads.test^":                                whole,
+		"|ads.test^":                               whole,
+		"://ads.test^":                             whole,
+		"|https://ads.test^":                       whole,
+		"||ads.test^$important":                    whole,
+		"||ads.test^$all":                          whole,
+		"||ads.test$all":                           whole,
+		"||ads.test^$document":                     whole,
+		"||ads.test^$doc,popup,reason=malicious":   whole,
+		"||ads.test^$dnsrewrite=NXDOMAIN;;":        whole,
+		"||ads.test^\n@@||x.ads.test^\n||ads.test^$badfilter": whole,
+		"||zip^":        "files.zip",
+		"||*.ads.test^": below,
+		".ads.test^":    below,
+		"||ads.test^$denyallow=y.ads.test|other.test":   "ads.test x.ads.test",
+		"||ads.test^$denyallow=y.ads.test\n||ads.test^": whole,
+		"||*.ads.test^$denyallow=x.ads.test":            "x.y.ads.test",
 	} {
-		list, err := readList(true, c.text)
+		list, err := readList(true, text)
 		if err != nil {
-			t.Errorf("%q: %v", c.text, err)
-		} else if list.Skipped != c.skipped || (c.denied == "") != (list.Len() == 0) || c.denied != "" && !list.Deny.match(c.denied, new(verdict.Rule)) {
-			t.Errorf("%q: %d rules, %d skipped", c.text, list.Len(), list.Skipped)
+			t.Errorf("%q: %v", text, err)
+			continue
+		}
+		var denied []string
+		for _, host := range strings.Fields(whole + " bads.test ads.test.example files.zip xn--bcher-kva.test") {
+			if denyListProfile(list).Denies(verdict.Host(host), new(verdict.Rule)) {
+				denied = append(denied, host)
+			}
+		}
+		if got := strings.Join(denied, " "); got != want {
+			t.Errorf("%q denies %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestDenyListCountsWhatItSkips(t *testing.T) {
+	for text, want := range map[string]Skipped{
+		"":                     {},
+		"# only\n\n# comments": {},
+		"! Title\n; note\n127.0.0.1 localhost localhost.localdomain local\n255.255.255.255 broadcasthost\nfe80::1%lo0 localhost\n0.0.0.0 0.0.0.0": {NoHost: 6},
+		"127.1": {NoHost: 1},
+		"ads.test##.banner\nads.test#@#.banner\nads.test#?#div:has(> a)\nads.test,b.test#$#body { x }":                                                                                      {NotForDNS: 4},
+		"||ads.example.\n||ads.\n||ads\n||ad*.test^\n||ads.*^\n||ads.test/path\n/banner[0-9]+/\n|https://ads.test/|\n-ads.test^\n||10.0.0.\n||ads.test:8080^":                               {NotForDNS: 11},
+		"||a.test^$third-party\n||a.test^$script\n||a.test^$popup\n||a.test^$all,domain=b.test\n||a.test^$client=pc\n||a.test^$dnstype=AAAA\n||a.test^$dnsrewrite=1.2.3.4\n*$denyallow=com": {NotForDNS: 8},
+		"! list\n-banner-\n&ad_type=\n.com/ads/\nads\n.ads.js\nads.example.":                                                                                                                {NoHost: 1, NotForDNS: 6},
+		"@@||ads.test^\n||ads.test^$badfilter": {Exceptions: 2},
+	} {
+		if list, err := readList(true, text); err != nil || list.Skipped != want || list.Len() != 0 {
+			t.Errorf("%q: got %+v, %v; want %+v and no rule", text, list, err, want)
+		}
+	}
+}
+
+func TestAddressesInADenyList(t *testing.T) {
+	p := denyListProfile(must(readList(true, "; DROP\n8.8.8.8\n8.9.0.0/16 ; SBL1\n2606:2800::/32 # why\n||8.8.4.4^\n[2607::1]")))
+	for addr, want := range map[string]string{
+		"8.8.8.8": "deny_cidr 8.8.8.8/32 (list:2)", "8.9.1.1": "deny_cidr 8.9.0.0/16 (list:3)", "2606:2800::1": "deny_cidr 2606:2800::/32 (list:4)",
+		"8.8.4.4": "deny_cidr 8.8.4.4/32 (list:5)", "2607::1": "deny_cidr 2607::1/128 (list:6)", "64:ff9b::808:808": "deny_cidr 8.8.8.8/32 (list:2)", "8.8.8.9": "",
+	} {
+		var s Screening
+		p.Screen("a.test", netip.MustParseAddr(addr), &s)
+		if s.Rule.String() != want || (s.Reason == verdict.DeniedIPRange) != (want != "") {
+			t.Errorf("%s: got %q by %q, want %q", addr, s.Reason, s.Rule, want)
+		}
+	}
+	var spans []string
+	for _, span := range p.Literals() {
+		if span.First.Is4() {
+			spans = append(spans, span.First.String()+"-"+span.Last.String())
+		}
+	}
+	if got, want := strings.Join(spans, " "), "8.0.0.0-8.8.4.3 8.8.4.5-8.8.8.7 8.8.8.9-8.8.255.255 8.10.0.0-8.255.255.255"; got != want {
+		t.Errorf("the fence would open %s, want %s", got, want)
+	}
+}
+
+func TestOneBadLineForEachFullThousand(t *testing.T) {
+	for _, c := range []struct {
+		deny       bool
+		lines, bad int
+		loads      bool
+	}{{true, 999, 1, false}, {true, 1000, 1, true}, {true, 1999, 2, false}, {true, 2000, 2, true}, {true, 50_000, 51, false}, {false, 50_000, 1, false}} {
+		text := strings.Repeat("102.204..15\n", c.bad) + strings.Repeat("a.test\n# comments do not count\n", c.lines-c.bad)
+		list, err := readList(c.deny, text)
+		switch {
+		case (err == nil) != c.loads:
+			t.Errorf("%+v: %v", c, err)
+		case err == nil && (len(list.Typos) != c.bad || list.Typos[0].At.Line != 1 || !strings.Contains(list.Typos[0].Text, "102.204..15")):
+			t.Errorf("%+v: named %v", c, list.Typos)
+		}
+	}
+}
+
+func TestAnAllowListErrorNamesEveryBadLine(t *testing.T) {
+	_, err := readList(false, strings.Repeat("good.test\nhttps://bad.test/\n", 30))
+	for line := 2; line <= 60; line += 2 {
+		if err == nil || !strings.Contains(err.Error(), fmt.Sprintf("list:%d: ", line)) {
+			t.Fatalf("line %d is not named in: %v", line, err)
 		}
 	}
 }
@@ -70,6 +172,17 @@ func TestBadLists(t *testing.T) {
 		{true, "https://ads.test/x", `write "ads.test"`},
 		{true, "ads.test:443", "deny covers them all"},
 		{true, "address=/a.test/0.0.0.0", "dnsmasq"},
+		{true, "Forbidden", "did its download fail?"},
+		{true, "# from the mirror\nerror\n", "did its download fail?"},
+		{true, "; a zone\n$TTL 30\n@ IN SOA localhost. root.localhost. 1 1 1 1 1\n  IN NS localhost.\nbad.test CNAME .", "RPZ"},
+		{true, "*.bad.test 300 IN CNAME .", "RPZ"},
+		{true, "server:\nlocal-zone: \"bad.test.\" always_nxdomain", `list:1: "server:" is Unbound`},
+		{true, `local-data: "bad.test A 0.0.0.0"`, "Unbound"},
+		{true, `zone "bad.test" { type master; };`, "BIND"},
+		{true, "8.8.8.8/24", "write 8.8.8.0/24"},
+		{false, "@gihtub", "@github"},
+		{false, "@github:22", "brings its own"},
+		{false, "@@||a.test^", "Adblock syntax"},
 		{true, "a.test,b.test", "comma"},
 		{true, "# list\ra.test\rb.test", "carriage return"},
 		{true, "a.test\n" + strings.Repeat("a", maxLineSize+1), "list:2: the line is longer"},
@@ -86,14 +199,14 @@ func TestBadLists(t *testing.T) {
 }
 
 func FuzzList(f *testing.F) {
-	for _, seed := range []string{"a.test\n*.b.test:22", "0.0.0.0 a.test", "! x\n||a.test^\nb##c", "\xff\xfea\x00", "**.é.test.:1-2"} {
+	for _, seed := range []string{"a.test\n*.b.test:22", "0.0.0.0 a.test", "! x\n||a.test^$denyallow=b.a.test\nb##c", "@github\n8.8.8.0/24 ; x", "\xff\xfea\x00", "**.é.test.:1-2"} {
 		f.Add(seed, true)
 		f.Add(seed, false)
 	}
 	f.Fuzz(func(t *testing.T, text string, deny bool) {
 		list, err := readList(deny, text)
 		if err != nil {
-			if strings.ContainsAny(err.Error(), "\x1b\n\x00") {
+			if strings.ContainsAny(err.Error(), "\x1b\r\x00") {
 				t.Fatalf("the error is not plain text: %q", err)
 			}
 			return

@@ -67,6 +67,9 @@ func build(allows, denies []Pattern, unlisted Unlisted) *Profile {
 			}
 			switch {
 			case i%3 == 2 && pattern.Host.Parent() != "":
+				if deny && pattern.Reach == OneLabel {
+					pattern.Reach = AnyDepth // In a deny list, *. takes in the name itself.
+				}
 				text[deny] += pattern.String() + "\n"
 			case deny:
 				spec.Groups()[i%2].Deny.Add(pattern, verdict.Origin{})

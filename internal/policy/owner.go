@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"slices"
 	"strings"
 
 	"golang.org/x/net/publicsuffix"
@@ -17,6 +18,15 @@ func Owner(host verdict.Host) verdict.Host {
 	}
 	domain, _ := publicsuffix.EffectiveTLDPlusOne(string(host)) // The error says that there is none.
 	return verdict.Host(domain)
+}
+
+// privateTopLevel are the top-level names that no registry has, but that networks use.
+var privateTopLevel = []verdict.Host{"alt", "corp", "example", "home", "i2p", "internal", "intranet", "invalid", "lan", "local", "localdomain", "localhost", "onion", "test"}
+
+// isTopLevel reports whether a single label is a top-level name, and not just a word.
+func isTopLevel(label verdict.Host) bool {
+	_, icann := publicsuffix.PublicSuffix("any-name." + string(label))
+	return icann || slices.Contains(privateTopLevel, label)
 }
 
 // sharedClouds are domains that are no public suffix themselves, but have

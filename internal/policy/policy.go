@@ -22,7 +22,7 @@ type Policy struct {
 }
 
 var (
-	defaultPorts  = verdict.Ports{{First: 80, Last: 80}, {First: 443, Last: 443}}
+	defaultPorts  = verdict.WebPorts()
 	defaultSearch = []Suffix{
 		NewSuffix(Pattern{Reach: OneLabel, Host: "svc.cluster.local"}, verdict.Origin{}),
 		NewSuffix(Pattern{Host: "svc.cluster.local"}, verdict.Origin{}),

@@ -23,6 +23,7 @@ type Profile struct {
 	allow        []*AllowSet
 	deny         []*DenySet
 	denyCIDR     []*bart.Table[*verdict.Rule]
+	denyRanges   []*DenySet // the lists that have addresses
 	ports        verdict.Ports
 	nat64        []netip.Prefix
 	search       []Suffix
@@ -44,6 +45,9 @@ func (p *Profile) addSets(l *List) {
 	}
 	if l.Deny != nil && l.Deny.Len() > 0 && !slices.Contains(p.deny, l.Deny) {
 		p.deny = append(p.deny, l.Deny)
+		if l.Deny.ranges.Size() > 0 {
+			p.denyRanges = append(p.denyRanges, l.Deny)
+		}
 	}
 }
 

@@ -28,7 +28,5 @@ func (p *Profile) Public() (spans []Span) {
 }
 
 func (p *Profile) mayBePublic(addr netip.Addr) bool {
-	forms := unwrap(addr, p.nat64)
-	return !slices.ContainsFunc(forms.judged(), func(form netip.Addr) bool { return withheldRange(form) != nil }) ||
-		slices.ContainsFunc(p.nat64, func(n netip.Prefix) bool { return n.Bits() < 96 && n.Contains(addr) })
+	return !p.Withholds(addr) || slices.ContainsFunc(p.nat64, func(n netip.Prefix) bool { return n.Bits() < 96 && n.Contains(addr) })
 }

@@ -37,12 +37,12 @@ func (g *Group) AddService(p Pattern, at verdict.Origin) {
 	g.Allow.Add(p, private, at)
 }
 
-// ScreenOwn is Screen for an address that host has itself, and not through a CNAME.
-// The cluster chose such an address of a Service, so deny_cidr does not bind it:
-// that is how a Service range is closed to every other name.
-func (p *Profile) ScreenOwn(host verdict.Host, addr netip.Addr, s *Screening) {
+// ScreenAnswer is Screen for a caller that knows whether a CNAME led to the address.
+// If none did and host is under allow_service, the cluster chose the address, and
+// deny_cidr does not bind it: that is how a Service range is closed to every other name.
+func (p *Profile) ScreenAnswer(host verdict.Host, throughCNAME bool, addr netip.Addr, s *Screening) {
 	p.Screen(host, addr, s)
-	if s.Reason == verdict.PrivateIPRange {
+	if throughCNAME || s.Reason == verdict.PrivateIPRange {
 		return
 	}
 	for _, g := range p.groups {

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/gaissmai/bart"
+
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -50,6 +52,19 @@ func (p *Profile) Literals() []Span {
 
 // edges returns, in order, every address at which a ruling can differ from the one before.
 func (p *Profile) edges(prefixes []netip.Prefix) []netip.Addr {
+	// A list may have millions of ranges, of which only those that meet a literal matter.
+	// An IPv6 literal can meet an IPv4 range through NAT64 or 6to4.
+	var literals bart.Lite
+	for _, prefix := range prefixes {
+		literals.Insert(prefix)
+	}
+	for _, list := range p.denyRanges {
+		for prefix := range list.ranges.All() {
+			if literals.OverlapsPrefix(prefix) || prefix.Addr().Is4() && literals.Size6() > 0 {
+				prefixes = append(prefixes, prefix)
+			}
+		}
+	}
 	for _, r := range baseline {
 		prefixes = append(prefixes, r.Prefix)
 	}

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -10,20 +11,26 @@ import (
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
-// readLists adds the list files that a policy names to into.
+// readLists adds the list files that a policy names to into. Its error names each bad one.
 func (s *Service) readLists(spec *policy.Spec, into, known *lists.Lists) error {
+	var errs []error
+	failed := map[policy.ListFile]bool{}
 	for _, group := range spec.Groups() {
 		for _, use := range group.Lists {
+			if failed[use.ListFile] {
+				continue
+			}
 			list, err := into.Add(use.ListFile, known)
 			if err != nil {
-				return config.ErrorAt(use.At, "%w", err)
+				failed[use.ListFile] = true
+				errs = append(errs, config.ErrorAt(use.At, "%w", err))
 			}
 			if list != nil {
 				s.logList(use.ListFile, list)
 			}
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 // watchLists puts edited lists in force, in one step for each guard, until st is replaced.
@@ -52,10 +59,26 @@ func (s *Service) watchLists(ctx context.Context, st *state) {
 	})
 }
 
+// maxLoggedTypos keeps a long list's slips from burying the log. validate names more.
+const maxLoggedTypos = 100
+
 func (s *Service) logList(file policy.ListFile, list *policy.List) {
+	var skipped []string
+	count := func(n int, noun, why string) {
+		if n > 0 {
+			skipped = append(skipped, english.Plural(n, noun, "")+why)
+		}
+	}
+	count(list.Skipped.NoHost, "line", " with no host to block")
+	count(list.Skipped.NotForDNS, "rule", " that DNS cannot apply")
+	count(list.Skipped.Exceptions, "exception", "")
+	count(list.Skipped.Bad, "bad line", "")
 	text := english.Plural(list.Len(), "rule", "")
-	if list.Skipped > 0 {
-		text += "; skipped " + english.Plural(list.Skipped, "line", "") + " with no host to block"
+	if skipped != nil {
+		text += "; skipped " + english.WordSeries(skipped, "and")
 	}
 	s.log.Infof("Loaded %s: %s", file.Path, text)
+	for _, typo := range list.Typos[:min(len(list.Typos), maxLoggedTypos)] {
+		s.log.Warningf("%s: this line is skipped: %s", typo.At, typo.Text)
+	}
 }

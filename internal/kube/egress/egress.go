@@ -97,5 +97,5 @@ func GatewayOf(conf *config.Config) *policy.Gateway {
 	if conf.Gateway == nil {
 		return nil
 	}
-	return &policy.Gateway{Ports: conf.Gateway.Ports}
+	return &policy.Gateway{Ports: conf.Gateway.Ports, At: conf.Lines["gateway"]}
 }
