@@ -104,34 +104,29 @@ func dialRoute(ctx context.Context, route *verdict.Route) (*stream, *DialError) 
 	if route.Via != nil {
 		return dialTunnel(ctx, route)
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	conn, err := dialAny(ctx, route.Addrs, route.Port)
+	// On these ports the client is first to speak, unless the address alone decided.
+	clientFirst := route.NeedsName || route.Protocol != verdict.TCP
+	conn, err := dialAny(ctx, route.Addrs, route.Port, clientFirst)
 	if err != nil {
 		return nil, dialError(err)
 	}
 	return newStream(conn), nil
 }
 
-func dialOne(ctx context.Context, addr netip.Addr, port uint16, timeout time.Duration) (*net.TCPConn, error) {
-	dialer := net.Dialer{Timeout: timeout, KeepAlive: -1}
-	return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr.Unmap(), port))
-}
-
 // dialAny tries the addresses in turn, and starts on the next when one fails or is slow. If all fail it returns the first error.
-func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (*net.TCPConn, error) {
+func dialAny(ctx context.Context, addrs []netip.Addr, port uint16, clientFirst bool) (socket, error) {
 	if len(addrs) == 1 {
-		return dialOne(ctx, addrs[0], port, 0)
+		return dialSocket(ctx, netip.AddrPortFrom(addrs[0], port), clientFirst, dialTimeout)
 	}
 	type attempt struct {
-		conn *net.TCPConn
+		conn socket
 		err  error
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	results := make(chan attempt)
 	try := func(addr netip.Addr, timeout time.Duration) {
-		conn, err := dialOne(ctx, addr, port, timeout)
+		conn, err := dialSocket(ctx, netip.AddrPortFrom(addr, port), clientFirst, timeout)
 		select {
 		case results <- attempt{conn, err}:
 		case <-ctx.Done():
@@ -140,7 +135,7 @@ func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (*net.TCPConn
 			}
 		}
 	}
-	var timeout time.Duration
+	timeout := dialTimeout
 	if len(addrs) > maxAttempts {
 		timeout = attemptTimeout
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/quota"
 	"github.com/dnsguard/dnsguard/internal/verdict"
+	"github.com/dnsguard/dnsguard/internal/workers"
 )
 
 const (
@@ -58,7 +59,7 @@ type Proxy struct {
 	limit    int
 	slots    *quota.Quota
 	refusals *quota.Quota
-	splices  chan struct{}
+	pipes    *pipes
 	left     func(*session)  // leave, bound once
 	ctx      context.Context // ends with Close
 	cancel   context.CancelFunc
@@ -77,7 +78,7 @@ func newProxy(limit int) *Proxy {
 		limit:     limit,
 		slots:     quota.New(limit),
 		refusals:  quota.New(min(maxRefusals, limit)),
-		splices:   make(chan struct{}, min(maxSplices, limit/16)),
+		pipes:     newPipes(min(maxPipes, limit/16)),
 		listeners: map[net.Listener]struct{}{},
 		sessions:  map[*session]struct{}{},
 	}
@@ -132,16 +133,16 @@ func (p *Proxy) admit(conn *net.TCPConn, entrance Entrance, guard Guard) {
 	s, err := newSession(p, conn, entrance, guard)
 	switch {
 	case err != nil:
-		reset(conn)
+		newStream(conn).reset()
 	case p.slots.Take(s.arrival.Client):
 		p.enter(s, p.slots)
-		go s.serve()
+		workers.Go(s.serve)
 	case p.refusals.Take(s.arrival.Client):
 		p.enter(s, p.refusals)
 		go s.refuseUnread(s.overLimit())
 	default:
 		s.record(s.overLimit())
-		reset(conn)
+		s.client.reset()
 	}
 }
 
@@ -214,6 +215,7 @@ func (p *Proxy) Close() {
 		s.shutDown()
 	}
 	p.running.Wait()
+	p.pipes.closeIdle()
 }
 
 func (p *Proxy) closeListeners() {

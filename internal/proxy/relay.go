@@ -5,13 +5,14 @@ import (
 	"io"
 	"math"
 	"net"
+	"syscall"
 	"time"
 )
 
 const (
-	// maxSplices bounds the pipes in use. Each takes two files and up to 1 MiB,
+	// maxPipes bounds the pipes in use. Each takes two files and up to 1 MiB,
 	// and Linux gives a user only 64 of that size.
-	maxSplices = 32
+	maxPipes = 32
 	// lastWrite is how long a side may take to accept what the other sent before its reset.
 	lastWrite = time.Second
 	untilEOF  = math.MaxInt64
@@ -27,9 +28,10 @@ func (s *session) relay() {
 // Relay copies between two connections that need no judging, as the proxy does, and closes both. It returns when they have ended.
 func Relay(a, b *net.TCPConn) {
 	ended := make(chan struct{})
-	s := &session{client: newStream(a), server: newStream(b), splices: make(chan struct{}, 2), left: func(*session) { close(ended) }}
+	s := &session{client: newStream(a), server: newStream(b), pipes: newPipes(2), left: func(*session) { close(ended) }}
 	s.relay()
 	<-ended
+	s.pipes.closeIdle()
 }
 
 func (s *session) copyHalf(dst, src *stream) {
@@ -42,7 +44,7 @@ func (s *session) halfDone(dst, src *stream, err error) {
 	case !errors.Is(err, io.EOF):
 		// The other direction still delivers what has arrived, and then sees an end.
 		s.broken.Store(true)
-		_ = dst.tcp.CloseRead()
+		dst.shutdown(syscall.SHUT_RD)
 		_ = src.tcp.SetWriteDeadline(time.Now().Add(lastWrite))
 	case s.halvesDone.Load() == 0 && !s.broken.Load():
 		dst.closeWrite()
@@ -65,37 +67,12 @@ func (s *session) copy(dst, src *stream, n int64) error {
 		written, err := dst.Write(src.pending[:min(int64(len(src.pending)), n)])
 		src.consume(written)
 		n -= int64(written)
-		if err == nil && bulk && n > 0 {
-			n, err = s.splice(dst, src, n)
+		if err == nil && bulk && n > 0 && src.conn == src.tcp && dst.conn == dst.tcp {
+			n, err = s.pipes.splice(dst, src, n)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// splice moves what has already arrived, up to n bytes, inside the kernel, and returns what is left of n.
-// It never waits for src, so an idle connection holds no pipe.
-func (s *session) splice(dst, src *stream, n int64) (int64, error) {
-	if src.conn != src.tcp || dst.conn != dst.tcp {
-		return n, nil
-	}
-	select {
-	case s.splices <- struct{}{}:
-		defer func() { <-s.splices }()
-	default:
-		return n, nil
-	}
-	for {
-		ready := min(queued(src.raw), n)
-		if ready < maxHead {
-			return n, nil
-		}
-		moved, err := io.CopyN(dst.tcp, src.tcp, ready)
-		dst.written.Add(uint64(moved))
-		if n -= moved; err != nil {
-			return n, err
-		}
-	}
 }

@@ -16,7 +16,7 @@ type session struct {
 	proxy   *Proxy
 	guard   Guard
 	share   *quota.Quota
-	splices chan struct{}  // has a value for each pipe in use
+	pipes   *pipes
 	left    func(*session) // called last
 	client  *stream
 	arrival verdict.Connection // what is known before the first byte
@@ -35,7 +35,7 @@ type session struct {
 var errNotRedirected = errors.New("the listener was dialled directly")
 
 func newSession(p *Proxy, conn *net.TCPConn, entrance Entrance, guard Guard) (*session, error) {
-	s := &session{proxy: p, guard: guard, splices: p.splices, left: p.left, client: newStream(conn)}
+	s := &session{proxy: p, guard: guard, pipes: p.pipes, left: p.left, client: newStream(conn)}
 	s.arrival = verdict.Connection{Way: entrance.Way, Client: entrance.Client, Protocol: verdict.TCP}
 	if !entrance.Client.IsValid() {
 		s.arrival.Client = addrPort(conn.RemoteAddr()).Addr()
@@ -224,7 +224,7 @@ func (s *session) attach(server *stream, route *verdict.Route) {
 	defer s.mu.Unlock()
 	s.server, s.routes[0] = server, route
 	if s.aborted {
-		reset(server.tcp)
+		server.reset()
 	}
 }
 
@@ -264,9 +264,9 @@ func (s *session) abort() {
 func (s *session) abortLocked() {
 	s.aborted = true
 	s.broken.Store(true)
-	reset(s.client.tcp)
+	s.client.reset()
 	if s.server != nil {
-		reset(s.server.tcp)
+		s.server.reset()
 	}
 }
 
@@ -288,9 +288,4 @@ func (s *session) finish() {
 	s.detach()
 	_ = s.client.tcp.Close()
 	s.left(s)
-}
-
-func reset(conn *net.TCPConn) {
-	_ = conn.SetLinger(0)
-	_ = conn.Close()
 }

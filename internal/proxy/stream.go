@@ -10,10 +10,18 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // maxHead bounds a TLS hello and the head of a request. It is also the size of a buffer.
 const maxHead = 16 << 10
+
+// A silent peer is probed after a minute, and then every 15 s. The kernel gives it up after nine.
+const (
+	probeAfterSeconds = 60
+	probeEverySeconds = 15
+)
 
 var errTooLong = errors.New("it is longer than 16 KiB")
 
@@ -21,11 +29,17 @@ type buffer [maxHead]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
+// socket is a TCP connection: one of package net, or one that dialSocket made.
+type socket interface {
+	net.Conn
+	syscall.Conn
+}
+
 // stream is a connection that can be read ahead. It holds a buffer only while it has unused bytes.
 // One goroutine reads it and one writes it.
 type stream struct {
 	conn    net.Conn // tcp, or TLS over it to a via proxy
-	tcp     *net.TCPConn
+	tcp     socket
 	raw     syscall.RawConn
 	written atomic.Uint64 // relayed bytes that have not been counted yet
 
@@ -39,7 +53,7 @@ type stream struct {
 	readErr  error
 }
 
-func newStream(conn *net.TCPConn) *stream {
+func newStream(conn socket) *stream {
 	s := &stream{conn: conn, tcp: conn}
 	s.raw, _ = conn.SyscallConn() // it fails only for a nil conn
 	s.readOnce = s.tryRead
@@ -92,6 +106,16 @@ func (s *stream) wait() error {
 	return s.fill()
 }
 
+// await reads until n bytes are pending, and reports whether they came.
+func (s *stream) await(n int) bool {
+	for len(s.pending) < n {
+		if s.fill() != nil {
+			return false
+		}
+	}
+	return true
+}
+
 // consume drops n pending bytes.
 func (s *stream) consume(n int) {
 	if s.pending = s.pending[n:]; len(s.pending) == 0 && s.buf != nil {
@@ -127,7 +151,19 @@ func (s *stream) closeWrite() {
 	if secured, ok := s.conn.(*tls.Conn); ok {
 		_ = secured.CloseWrite()
 	}
-	_ = s.tcp.CloseWrite()
+	s.shutdown(syscall.SHUT_WR)
+}
+
+func (s *stream) shutdown(how int) {
+	_ = s.raw.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), how) })
+}
+
+// reset closes the connection so that its peer gets an error, not an end.
+func (s *stream) reset() {
+	_ = s.raw.Control(func(fd uintptr) {
+		_ = syscall.SetsockoptLinger(int(fd), syscall.SOL_SOCKET, syscall.SO_LINGER, &syscall.Linger{Onoff: 1})
+	})
+	_ = s.tcp.Close()
 }
 
 // expectWithin makes reads fail after d, unless an earlier call's time is still running.
@@ -151,8 +187,14 @@ func (s *stream) expectNothing() {
 func (s *stream) keepAlive() {
 	if !s.probed {
 		s.probed = true
-		_ = s.tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Minute})
+		_ = s.raw.Control(startProbes)
 	}
+}
+
+func startProbes(fd uintptr) {
+	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, tcpKeepIdle, probeAfterSeconds)
+	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, probeEverySeconds)
+	_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
 }
 
 func isTimeout(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) }

@@ -22,6 +22,7 @@ func (p *Proxy) watch() {
 		for _, s := range p.snapshot() {
 			s.review()
 		}
+		p.pipes.closeIdle()
 	}
 }
 
