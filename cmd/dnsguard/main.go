@@ -13,6 +13,9 @@ var commands = map[string]func(args []string) int{
 	"validate": validate,
 	"explain":  explain,
 	"presets":  presetsCommand,
+	"run":      runCommand,
+	"allow":    allowCommand,
+	"watch":    watchCommand,
 	"fence":    fenceCommand,
 	"audit":    runAudit,
 }
@@ -22,6 +25,9 @@ pod may ask and which addresses it may be told, and records each decision.
 
 Usage:
   dnsguard [-conf FILE] [flags]                            serve
+  dnsguard run [-allow RULE]... -- COMMAND...              confine one command's network, with no root
+  dnsguard allow [-id ID] RULE...                          add rules to a running sandbox
+  dnsguard watch [-id ID]                                  follow its decisions
   dnsguard validate -conf FILE                             check a Corefile and name its dead rules
   dnsguard explain -conf FILE HOST[:PORT]                  show why a host is allowed or denied
   dnsguard presets [NAME]                                  show the built-in lists, such as @github

@@ -30,8 +30,9 @@ type Profile struct {
 	unlistedRule verdict.Rule
 	portsRule    verdict.Rule
 	delegation   *delegation
-	added        []*AllowSet // from EgressPolicies
-	soleHosts    *sync.Map   // SoleHost's results, by port
+	added        []*AllowSet // from EgressPolicies, or a Widening
+	learning     bool
+	soleHosts    *sync.Map // SoleHost's results, by port
 }
 
 // adopt takes over the lines that stand only in a profile block.
@@ -106,6 +107,9 @@ func (p *Profile) JudgeName(host verdict.Host, port uint16, r *Ruling) {
 		set.match(host, func(rule *allowRule) { r.extend(rule.rule(), rule.portsOr(p.ports), port) })
 	}
 	p.judgePort(port, r)
+	if p.learning {
+		p.learn(host, r)
+	}
 }
 
 // extend adds a matching rule of an EgressPolicy to what the profile itself ruled.

@@ -9,6 +9,7 @@ import (
 	"github.com/dnsguard/dnsguard/internal/cache"
 	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/engine"
+	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
 // Block is what one guard is made from.
@@ -20,6 +21,8 @@ type Block struct {
 	Identifier engine.Identifier // nil if a client's address alone decides its profile
 	// Routes is where its queries come from. A lone guard with none judges every name.
 	Routes []Route
+	// Widening is only for a sandbox, whose lists are not read again.
+	Widening policy.Widening
 }
 
 // Route is one zone on one listener.

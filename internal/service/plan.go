@@ -47,7 +47,7 @@ func (s *Service) prepare(all blocks, known *lists.Lists) (p *Plan, err error) {
 		if err := checkAudit(b.Config, all); err != nil {
 			return nil, err
 		}
-		p.Policies = append(p.Policies, policy.Compile(&b.Config.Policy, p.lists.Current()))
+		p.Policies = append(p.Policies, policy.Compile(&b.Config.Policy, p.lists.Current()).Widen(b.Widening))
 	}
 	if p.proxy, err = planProxy(all); err != nil {
 		return nil, err
