@@ -10,14 +10,15 @@ import (
 
 // commands are the subcommands. Each returns the exit code.
 var commands = map[string]func(args []string) int{
-	"validate": validate,
-	"explain":  explain,
-	"presets":  presetsCommand,
-	"run":      runCommand,
-	"allow":    allowCommand,
-	"watch":    watchCommand,
-	"fence":    fenceCommand,
-	"audit":    runAudit,
+	"validate":   validate,
+	"explain":    explain,
+	"presets":    presetsCommand,
+	"run":        runCommand,
+	"allow":      allowCommand,
+	"watch":      watchCommand,
+	"fence":      fenceCommand,
+	"audit":      runAudit,
+	"controller": controllerCommand,
 }
 
 const usage = `dnsguard is the DNS resolver for pods that run AI agents. It decides which names a
@@ -32,6 +33,7 @@ Usage:
   dnsguard explain -conf FILE HOST[:PORT]                  show why a host is allowed or denied
   dnsguard presets [NAME]                                  show the built-in lists, such as @github
   dnsguard audit report|suggest|verify [FILE...]           read audit lines
+  dnsguard controller                                      in a cluster: write NetworkPolicies and status
   dnsguard fence remove                                    take the fence's nftables table away
 
 Without -conf it reads ./Corefile. If there is none, it serves a bare guard on
