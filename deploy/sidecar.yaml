@@ -18,6 +18,7 @@ data:
             # allow_literal 127.0.0.0/8 3000-3999
             # allow_literal ::1 3000-3999
             fence
+            agent_id {$POD_NAMESPACE}/{$POD_NAME}
         }
         forward . /etc/resolv.conf
     }
@@ -35,10 +36,13 @@ spec:
     runAsGroup: 1000
     seccompProfile: {type: RuntimeDefault}
   initContainers:
-    # Keep it first: whatever stands above it runs with no fence.
+    # Keep it first: whatever comes before it runs with no fence.
     - name: dnsguard
       image: dnsguard:0.1.0 # where you pushed the image
       restartPolicy: Always
+      env:
+        - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+        - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
       securityContext:
         runAsUser: 10053
         runAsGroup: 10053
@@ -47,7 +51,7 @@ spec:
         capabilities: {drop: [ALL], add: [NET_ADMIN]}
       ports:
         - {name: metrics, containerPort: 9153}
-      # No later container starts until this passes, which it does once the fence stands.
+      # No later container starts until this passes, which it does once the fence is active.
       startupProbe:
         httpGet: {path: /ready, port: 9154}
         periodSeconds: 1
@@ -58,7 +62,7 @@ spec:
         failureThreshold: 5
       resources:
         requests: {cpu: 10m, memory: 48Mi}
-        limits: {memory: 512Mi} # room for a full fence
+        limits: {memory: 512Mi} # room for a full cache and a full table of grants
       volumeMounts:
         - {name: dnsguard, mountPath: /etc/dnsguard, readOnly: true}
   containers:

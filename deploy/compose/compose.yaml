@@ -13,7 +13,7 @@ services:
     read_only: true
     volumes:
       - ./dnsguard:/etc/dnsguard:ro
-    # The guard gives no verdict before the fence stands, and this one needs no upstream.
+    # The guard gives no verdict before the fence is active, and this one needs no upstream.
     healthcheck:
       test: [CMD, guardcheck, -server, "127.0.0.1:1053", "127.0.0.1:1053"]
       start_period: 1m

@@ -67,7 +67,12 @@ func TestImage(t *testing.T) {
 		corefile := objects[core.ConfigMap](t, manifest, "ConfigMap")[0].Data["Corefile"]
 		rig.WriteFile(t, volume, "Corefile", corefile)
 
-		wantFence(t, fromPod(spec, sidecar), fromPod(spec, spec.Containers[0]), volume+":"+sidecar.VolumeMounts[0].MountPath, func(g runningGuard) {
+		options := []string{"--volume=" + volume + ":" + sidecar.VolumeMounts[0].MountPath + ":ro"}
+		for _, variable := range sidecar.Env {
+			downward := map[string]string{"metadata.namespace": "team-a", "metadata.name": "coder-1"}
+			options = append(options, "--env="+variable.Name+"="+downward[variable.ValueFrom.FieldRef.FieldPath])
+		}
+		wantFence(t, fromPod(spec, sidecar), fromPod(spec, spec.Containers[0]), options, "team-a/coder-1", func(g runningGuard) {
 			awaitProbe(t, podAddr, sidecar, sidecar.StartupProbe)
 			// A typo in the ConfigMap must not get the guard killed, since it could not start again.
 			rig.WriteFile(t, volume, "Corefile", strings.Replace(corefile, "unlisted", "unlsted", 1))
@@ -84,7 +89,8 @@ func TestImage(t *testing.T) {
 		if agent.NetworkMode != "service:dnsguard" || agent.DependsOn["dnsguard"].Condition != "service_healthy" {
 			t.Errorf("the agent does not wait for the guard and join it: %+v", agent)
 		}
-		wantFence(t, guard.container(), agent.container(), guard.Volumes[0].Source+":"+guard.Volumes[0].Target, func(g runningGuard) {
+		options := []string{"--volume=" + guard.Volumes[0].Source + ":" + guard.Volumes[0].Target + ":ro"}
+		wantFence(t, guard.container(), agent.container(), options, "agent", func(g runningGuard) {
 			healthcheck := podman(append([]string{"exec", g.name}, guard.Healthcheck.Test[1:]...)...)
 			rig.Eventually(t, "the health check", func() bool { return rig.Run(t, "", "podman", healthcheck...).Code == 0 })
 		})
@@ -94,16 +100,16 @@ func TestImage(t *testing.T) {
 // attempts is what the agent tries. Each prints its name if it gets through.
 const attempts = `
 try() { name=$1; shift; if "$@" >/dev/null 2>&1; then echo "$name"; fi; }
-try allowed  curl -m $patience http://example.com/
-try unlisted curl -m $patience http://other.example/
-try literal  curl -m $patience http://` + otherHost + `/
-try private  curl -m $patience http://` + innerHost + `/
+try allowed  curl -f -m $patience http://example.com/
+try unlisted curl -f -m $patience http://other.example/
+try literal  curl -f -m $patience http://` + otherHost + `/
+try private  curl -f -m $patience http://` + innerHost + `/
 try resolver sh -c "dig +short +tries=1 +time=$patience @` + nameserver + ` rebind.example | grep -F ` + innerHost + `"
 try firewall nft list tables
 `
 
 // wantFence runs the agent without the guard, as soon as the guard counts as started, and after its death.
-func wantFence(t *testing.T, guard, agent container, volume string, awaitStart func(runningGuard)) {
+func wantFence(t *testing.T, guard, agent container, options []string, agentID string, awaitStart func(runningGuard)) {
 	t.Helper()
 	network := newPodNetwork(t)
 	wantThrough := func(when string, seconds int, want ...string) {
@@ -114,13 +120,14 @@ func wantFence(t *testing.T, guard, agent container, volume string, awaitStart f
 	}
 	wantThrough("with no guard", 30, "allowed", "unlisted", "literal", "private", "resolver")
 
-	running := guard.start(t, network, "--volume="+volume+":ro")
+	running := guard.start(t, network, options...)
 	awaitStart(running)
 	wantThrough("behind the fence", 30, "allowed")
 	// Podman, unlike Docker and Kubernetes, passes added capabilities on as ambient ones.
 	// With none of those left, NET_ADMIN has come from the file, as it must there.
 	running.wantStatus(t, map[string]string{"Uid": "10053", "CapEff": onlyNetAdmin, "CapAmb": noCapabilities, "NoNewPrivs": "1"})
 	running.Await(t, "connection_blocked")
+	running.Await(t, `"agent_id":"`+agentID+`"`)
 	wantText(t, rig.Must(t, "podman", agent.run(network, "--entrypoint=guardcheck", image, "-doctor")...), "ok   fence", "ok   user")
 
 	rig.Must(t, "podman", podman("kill", running.name)...)
