@@ -2,12 +2,16 @@ package ship
 
 import (
 	"fmt"
+	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/miekg/dns"
+	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/dnsguard/dnsguard/internal/kube/watch"
 	"github.com/dnsguard/dnsguard/test/rig"
 )
 
@@ -45,14 +49,27 @@ func TestDashboardQueriesParse(t *testing.T) {
 }
 
 func TestEveryMetricNamedIsExported(t *testing.T) {
-	addr := rig.FreeAddr(t)
-	guard := rig.StartGuard(t, rig.NewUpstream(t, records), "guard\nprometheus "+addr)
+	addr, proxy := rig.FreeAddr(t), rig.FreeAddr(t)
+	guard := rig.StartGuard(t, rig.NewUpstream(t, records), "guard {\nproxy "+proxy+"\nallow_literal 127.0.0.1 *\n}\nprometheus "+addr)
+	viaProxy := http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(&url.URL{Host: proxy}), DisableKeepAlives: true}}
+	response, err := viaProxy.Get("http://" + addr + "/metrics")
+	check(t, err)
+	check(t, response.Body.Close())
 	guard.Ask(t, "rebind.example", dns.TypeA)
 	var exported string
-	rig.Eventually(t, "the decision that the rebinding alert looks for", func() bool {
+	rig.Eventually(t, "the bytes, and the decision that the rebinding alert looks for", func() bool {
 		exported, _ = get("http://" + addr + "/metrics")
-		return regexp.MustCompile(`(?m)^coredns_guard_decisions_total\{profile=".*",reason="private_ip_range",verdict="deny"\} 1$`).MatchString(exported)
+		return strings.Contains(exported, `coredns_guard_proxy_bytes_total{direction="sent"`) &&
+			regexp.MustCompile(`(?m)^coredns_guard_decisions_total\{profile=".*",reason="private_ip_range",verdict="deny"\} 1$`).MatchString(exported)
 	})
+
+	// Only a guard in a cluster has these.
+	described := make(chan *prometheus.Desc, 16)
+	watch.Clusters(nil).Describe(described)
+	close(described)
+	for desc := range described {
+		exported += regexp.MustCompile(`coredns_\w+`).FindString(desc.String()) + " 0\n"
+	}
 
 	text := read(t, chart+"/monitoring/alerts.yaml") + read(t, chart+"/monitoring/dashboard.json")
 	for _, name := range regexp.MustCompile(`\b(coredns|process|go)_\w+`).FindAllString(text, -1) {
