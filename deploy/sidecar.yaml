@@ -43,6 +43,7 @@ spec:
       env:
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: GOMEMLIMIT, value: 400MiB} # keep it below the memory limit
       securityContext:
         runAsUser: 10053
         runAsGroup: 10053

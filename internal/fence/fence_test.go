@@ -55,7 +55,7 @@ func (k *fakeKernel) write(elements []element) error {
 	}
 	k.writes++
 	for _, e := range elements {
-		if _, exists := k.table[opening{e.addr, e.ports}]; e.step == drop {
+		if _, exists := k.table[opening{e.addr, e.ports}]; e.step >= dropExpiring {
 			delete(k.table, opening{e.addr, e.ports})
 		} else if e.step == renew || !exists {
 			k.table[opening{e.addr, e.ports}] = e

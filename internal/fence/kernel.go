@@ -63,7 +63,8 @@ type element struct {
 type step uint8
 
 const (
-	add   step = iota // the table does not have it
-	renew             // the table may have it, with another timeout
-	drop              // the table may have it, and must not
+	add          step = iota // the table does not have it
+	renew                    // the table may have it, with another timeout
+	dropExpiring             // the table may have it, and must not
+	drop                     // the table has it, and must not
 )

@@ -74,8 +74,10 @@ func (f *Fence) changes(addrs []netip.Addr, now time.Time) (changes []element) {
 			case isWanted:
 				e.step = renew
 				wanted[old.ports] = e
-			case old.until.After(now):
+			case old.until.Sub(now) > linger:
 				changes = append(changes, element{addr: addr, ports: old.ports, step: drop})
+			case old.until.After(now):
+				changes = append(changes, element{addr: addr, ports: old.ports, step: dropExpiring})
 			default:
 				leases = append(leases, old)
 			}

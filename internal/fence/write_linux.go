@@ -21,9 +21,9 @@ func (c *conn) commit(elements []element) error {
 	t.mark(unix.NFNL_MSG_BATCH_BEGIN)
 	for _, f := range families {
 		for some := range slices.Chunk(elements, perMessage) {
-			t.list(unix.NFT_MSG_NEWSETELEM, f, some, add, t.key)
-			t.list(unix.NFT_MSG_DELSETELEM, f, some, add, t.key)
-			t.list(unix.NFT_MSG_NEWSETELEM, f, some, drop, t.grant)
+			t.list(unix.NFT_MSG_NEWSETELEM, f, some, t.key, renew, dropExpiring)
+			t.list(unix.NFT_MSG_DELSETELEM, f, some, t.key, renew, dropExpiring, drop)
+			t.list(unix.NFT_MSG_NEWSETELEM, f, some, t.grant, add, renew)
 		}
 	}
 	t.mark(unix.NFNL_MSG_BATCH_END)
@@ -58,9 +58,9 @@ func (t *transaction) mark(kind uint16) {
 	t.message(kind, unix.AF_UNSPEC, unix.NFNL_SUBSYS_NFTABLES, func() {})
 }
 
-// list appends a message on the elements of f whose step is not skip, if there are any.
-func (t *transaction) list(kind uint16, f family, elements []element, skip step, write func(element)) {
-	wanted := func(e element) bool { return e.step != skip && familyOf(e.addr).nfproto == f.nfproto }
+// list appends a message on the elements of f that have one of steps, if there are any.
+func (t *transaction) list(kind uint16, f family, elements []element, write func(element), steps ...step) {
+	wanted := func(e element) bool { return slices.Contains(steps, e.step) && familyOf(e.addr).nfproto == f.nfproto }
 	if !slices.ContainsFunc(elements, wanted) {
 		return
 	}

@@ -14,8 +14,9 @@ import (
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
-// MaxBytes is the usual bound of a table: about 180,000 hosts of one address, and a quarter of a sidecar's memory.
-const MaxBytes = 128 << 20
+// MaxBytes is the usual bound of a table: about 125,000 hosts of one address. A full table and
+// a full cache, with as much again for the garbage collector, fit in a sidecar's 512 MiB.
+const MaxBytes = 80 << 20
 
 // sweepEvery is how often expired grants are removed. A sweep reads the whole table.
 const sweepEvery = 15 * time.Second
@@ -135,18 +136,18 @@ func (t *Table) enter(g *Grant) {
 	t.all[g] = struct{}{}
 	t.bytes += g.size()
 	t.pairs += len(g.Addrs)
-	for _, addr := range g.Addrs {
-		t.index(addrKey{g.Client, addr.Unmap()}, g) // a mapped address is dialled over IPv4
-	}
+	t.index(g)
 }
 
-func (t *Table) index(key addrKey, g *Grant) {
-	longest := t.byAddr[key]
-	if slices.ContainsFunc(longest, func(old *Grant) bool { return old.Until.After(g.Until) && old.Ports.Covers(g.Ports) }) {
-		return
+func (t *Table) index(g *Grant) {
+	outlasts := func(old *Grant) bool { return old.Until.After(g.Until) && old.Ports.Covers(g.Ports) }
+	outlasted := func(old *Grant) bool { return !old.Until.After(g.Until) && g.Ports.Covers(old.Ports) }
+	for _, addr := range g.Addrs {
+		key := addrKey{g.Client, addr.Unmap()} // a mapped address is dialled over IPv4
+		if longest := t.byAddr[key]; !slices.ContainsFunc(longest, outlasts) {
+			t.byAddr[key] = append(slices.DeleteFunc(longest, outlasted), g)
+		}
 	}
-	longest = slices.DeleteFunc(longest, func(old *Grant) bool { return !old.Until.After(g.Until) && g.Ports.Covers(old.Ports) })
-	t.byAddr[key] = append(longest, g)
 }
 
 // remove leaves byAddr to the caller.
@@ -198,10 +199,10 @@ func (t *Table) Review(judge Judge) error {
 	t.mu.RLock()
 	all := slices.AppendSeq(make([]*Grant, 0, len(t.all)), maps.Keys(t.all))
 	t.mu.RUnlock()
-	narrowed := map[*Grant]*Grant{}
+	var narrowed []narrowing
 	for _, g := range all {
 		if left := g.narrow(judge); left != g {
-			narrowed[g] = left
+			narrowed = append(narrowed, narrowing{g, left})
 		}
 	}
 	if len(narrowed) == 0 {
@@ -210,30 +211,24 @@ func (t *Table) Review(judge Judge) error {
 	return t.sync(t.replace(narrowed))
 }
 
+// narrowing is a grant and what a review leaves of it, which may be nil.
+type narrowing struct{ old, left *Grant }
+
 // replace swaps grants for what is left of them, and returns the addresses that this touches.
-func (t *Table) replace(narrowed map[*Grant]*Grant) (addrs []netip.Addr) {
+func (t *Table) replace(narrowed []narrowing) (addrs []netip.Addr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	touched := make(map[addrKey]bool, len(narrowed))
-	for g, left := range narrowed {
-		t.remove(g)
-		if left != nil {
-			t.enter(left)
+	for _, n := range narrowed {
+		t.remove(n.old)
+		if n.left != nil {
+			t.enter(n.left)
 		}
-		for _, addr := range g.Addrs {
-			touched[addrKey{g.Client, addr.Unmap()}] = true
-		}
+		addrs = append(addrs, n.old.Addrs...)
 	}
-	for key := range touched {
-		delete(t.byAddr, key)
-		addrs = append(addrs, key.addr)
-	}
+	// A grant that is gone may have hidden shorter ones.
+	clear(t.byAddr)
 	for g := range t.all {
-		for _, addr := range g.Addrs {
-			if key := (addrKey{g.Client, addr.Unmap()}); touched[key] {
-				t.index(key, g)
-			}
-		}
+		t.index(g)
 	}
 	return addrs
 }

@@ -121,7 +121,7 @@ func TestOverlappingPortRanges(t *testing.T) {
 		for i, p := range rapid.SliceOfN(ports, 3, 3).Example(seed) {
 			host := verdict.Host(fmt.Sprintf("h%d.test", i))
 			hosts, policy[host] = append(hosts, host), p
-			if err := give(table, host, addr, p, time.Duration(5+seed*i%5)*time.Minute); err != nil {
+			if err := give(table, host, addr, p, time.Duration(1+seed*i%5)*time.Minute); err != nil {
 				t.Fatal(err)
 			}
 			for _, r := range p {

@@ -69,8 +69,10 @@ func TestImage(t *testing.T) {
 
 		options := []string{"--volume=" + volume + ":" + sidecar.VolumeMounts[0].MountPath + ":ro"}
 		for _, variable := range sidecar.Env {
-			downward := map[string]string{"metadata.namespace": "team-a", "metadata.name": "coder-1"}
-			options = append(options, "--env="+variable.Name+"="+downward[variable.ValueFrom.FieldRef.FieldPath])
+			if from := variable.ValueFrom; from != nil {
+				variable.Value = map[string]string{"metadata.namespace": "team-a", "metadata.name": "coder-1"}[from.FieldRef.FieldPath]
+			}
+			options = append(options, "--env="+variable.Name+"="+variable.Value)
 		}
 		wantFence(t, fromPod(spec, sidecar), fromPod(spec, spec.Containers[0]), options, "team-a/coder-1", func(g runningGuard) {
 			awaitProbe(t, podAddr, sidecar, sidecar.StartupProbe)
