@@ -54,6 +54,9 @@ type reply struct {
 }
 
 func (g *Guard) ask(ctx context.Context, target verdict.Target) reply {
+	if g.opts.Backend != nil {
+		return reply{Answer: g.opts.Backend.Judge(target)}
+	}
 	// The port makes some lawful names too long for a question.
 	// The answer about the name alone lists the ports that it may use.
 	asked := target

@@ -62,6 +62,7 @@ func judge(o weburl.Origin, answer verdict.Answer) Verdict {
 		return Verdict{Reason: UnparseableURL}
 	default:
 		v.Addrs = answer.Addrs
+		v.byName = len(answer.Addrs) == 0
 	}
 	return v
 }

@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
 	"os"
 	"time"
@@ -42,6 +43,16 @@ type Options struct {
 	MaxRedirects int
 	// TLSConfig is for Transport and HTTPClient, to trust a private CA for example.
 	TLSConfig *tls.Config
+	// Backend takes the place of Server in this module's own commands.
+	Backend Backend
+}
+
+// Backend is a guard inside the same process.
+type Backend interface {
+	// Judge gives the answer that a server would.
+	Judge(target verdict.Target) verdict.Answer
+	// Transport returns what carries the requests that were allowed. Direct dials the addresses of a verdict.
+	Transport(direct *http.Transport) http.RoundTripper
 }
 
 // A Guard asks one dnsguard server for verdicts. It is safe for concurrent use.
@@ -51,6 +62,11 @@ type Guard struct {
 
 // New returns a Guard. It does not contact the server.
 func New(opts Options) (*Guard, error) {
+	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
+	opts.MaxRedirects = cmp.Or(opts.MaxRedirects, defaultMaxRedirects)
+	if opts.Backend != nil {
+		return &Guard{opts}, nil
+	}
 	server := cmp.Or(opts.Server, os.Getenv(ServerEnv))
 	if server == "" {
 		servers, err := Nameservers()
@@ -63,8 +79,6 @@ func New(opts Options) (*Guard, error) {
 	if opts.Server, err = withPort(server); err != nil {
 		return nil, fmt.Errorf("the guard's address must be HOST or HOST:PORT: %w", err)
 	}
-	opts.Timeout = cmp.Or(opts.Timeout, defaultTimeout)
-	opts.MaxRedirects = cmp.Or(opts.MaxRedirects, defaultMaxRedirects)
 	return &Guard{opts}, nil
 }
 

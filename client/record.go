@@ -27,7 +27,7 @@ func WithCaller(ctx context.Context, caller Caller) context.Context {
 
 // deny records a rejection, in the field names of the server's audit lines, and returns its error.
 func (g *Guard) deny(ctx context.Context, v Verdict, cause error) error {
-	denial := &Denial{v, cause}
+	denial := &Denial{Verdict: v, cause: cause}
 	if errors.Is(cause, context.Canceled) {
 		return denial // The caller gave up; nothing was rejected.
 	}

@@ -1,8 +1,10 @@
 package client
 
 import (
+	"errors"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 
 	"github.com/dnsguard/dnsguard/internal/weburl"
@@ -27,7 +29,7 @@ func (g *Guard) checkRedirect(req *http.Request, via []*http.Request) error {
 	if len(via) > g.opts.MaxRedirects {
 		next.Refusal = TooManyRedirects
 		_, err := g.check(req.Context(), next)
-		return err
+		return asRedirected(err)
 	}
 	// net/http copies the first request's headers to each hop, so every hop counts.
 	for _, earlier := range via {
@@ -49,24 +51,50 @@ func mayShareCredentials(from, to weburl.Origin) bool {
 	return from == to
 }
 
-// redirectTransport denies a redirect that net/url cannot read. The client would
-// otherwise fail before its CheckRedirect, with no reason and no record.
+// redirectTransport reads a redirect as a browser does. The client reads it with net/url, which
+// sends a space as it is, and fails on a stray '%' before CheckRedirect can give a reason or a record.
 type redirectTransport struct{ *transport }
 
 func (t redirectTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.transport.RoundTrip(req)
+	if err != nil && req.Response != nil {
+		return nil, asRedirected(err)
+	}
 	if err != nil || !isRedirect(resp.StatusCode) {
 		return resp, err
 	}
 	location := resp.Header.Get("Location")
-	if _, err := req.URL.Parse(location); err == nil {
+	if location == "" {
 		return resp, nil
 	}
-	_ = resp.Body.Close()
-	next := weburl.Parse(location)
-	next.Disputed = true
-	_, err = t.guard.check(req.Context(), next)
-	return nil, err
+	next, origin := weburl.Resolve(req.URL.String(), location)
+	if next == "" {
+		_ = resp.Body.Close()
+		_, err = t.guard.check(req.Context(), origin)
+		return nil, asRedirected(err)
+	}
+	if !resolvesTo(req.URL, location, next) {
+		resp.Header.Set("Location", next)
+	}
+	return resp, nil
+}
+
+// asRedirected marks the denial in err, if there is one.
+func asRedirected(err error) error {
+	if denial, ok := errors.AsType[*Denial](err); ok {
+		denial.Redirected = true
+	}
+	return err
+}
+
+// resolvesTo reports whether net/url reads location as want, so that the caller may see the header as it came.
+func resolvesTo(base *url.URL, location, want string) bool {
+	u, err := base.Parse(location)
+	if err != nil {
+		return false
+	}
+	u.Fragment = ""
+	return u.String() == want || u.String()+"/" == want
 }
 
 func isRedirect(status int) bool {

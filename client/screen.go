@@ -94,7 +94,7 @@ func (s *Screen) Err() error {
 	defer s.mu.Unlock()
 	for _, r := range s.replies {
 		if r.err != nil {
-			return &Denial{Verdict{Reason: r.Reason}, r.err}
+			return &Denial{Verdict: Verdict{Reason: r.Reason}, cause: r.err}
 		}
 	}
 	return nil

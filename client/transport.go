@@ -3,8 +3,9 @@ package client
 import (
 	"net/http"
 	"net/url"
-	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/dnsguard/dnsguard/internal/weburl"
 )
@@ -13,7 +14,7 @@ const (
 	// recheckAfter is how long an allowed origin takes requests before the guard is asked
 	// again. It keeps a change of policy from taking as long as a second to bind.
 	recheckAfter = 500 * time.Millisecond
-	// maxRecent bounds the origins remembered. Forgetting one costs a query.
+	// maxRecent bounds the cache of allowed origins. A miss costs a query.
 	maxRecent = 1024
 )
 
@@ -23,20 +24,20 @@ const (
 func (g *Guard) Transport() http.RoundTripper { return g.newTransport() }
 
 type transport struct {
-	guard *Guard
-	pool  *http.Transport
-
-	mu           sync.Mutex
-	allowedUntil map[site]time.Time
+	guard        *Guard
+	pool         *http.Transport
+	next         http.RoundTripper // the pool, or what a Backend puts in its place
+	allowedUntil *lru.Cache[site, time.Time]
 }
 
 // site is the part of a URL that picks a pooled connection.
 type site struct{ scheme, host string }
 
 func (g *Guard) newTransport() *transport {
-	return &transport{
+	allowedUntil, _ := lru.New[site, time.Time](maxRecent) // It fails only for a size below 1.
+	t := &transport{
 		guard:        g,
-		allowedUntil: map[site]time.Time{},
+		allowedUntil: allowedUntil,
 		pool: &http.Transport{
 			DialContext:       g.DialContext,
 			TLSClientConfig:   g.opts.TLSConfig.Clone(),
@@ -50,6 +51,11 @@ func (g *Guard) newTransport() *transport {
 			ExpectContinueTimeout: time.Second,
 		},
 	}
+	t.next = t.pool
+	if g.opts.Backend != nil {
+		t.next = g.opts.Backend.Transport(t.pool)
+	}
+	return t
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -59,27 +65,20 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	return t.pool.RoundTrip(req)
+	return t.next.RoundTrip(req)
 }
 
 // admit checks a request that may ride on a pooled connection, and so never reach the dialer.
 func (t *transport) admit(req *http.Request) error {
 	key, now := site{req.URL.Scheme, req.URL.Host}, time.Now()
-	t.mu.Lock()
-	until := t.allowedUntil[key]
-	t.mu.Unlock()
+	until, _ := t.allowedUntil.Get(key)
 	if now.Before(until) {
 		return nil
 	}
 	if _, err := t.guard.check(req.Context(), originOf(req.URL)); err != nil {
 		return err
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if len(t.allowedUntil) >= maxRecent {
-		clear(t.allowedUntil)
-	}
-	t.allowedUntil[key] = now.Add(recheckAfter)
+	t.allowedUntil.Add(key, now.Add(recheckAfter))
 	return nil
 }
 

@@ -43,15 +43,20 @@ type Verdict struct {
 	Port   uint16       // 0 if none was judged
 	Reason Reason       // empty if allowed
 	Addrs  []netip.Addr // the only addresses that may be dialled
+
+	byName bool // A Backend allowed it without addresses, and leaves the lookup to a proxy.
 }
 
 // Allowed reports whether the caller may go ahead.
-func (v Verdict) Allowed() bool { return len(v.Addrs) > 0 }
+func (v Verdict) Allowed() bool { return len(v.Addrs) > 0 || v.byName }
 
 // Denial is the error for whatever is not allowed. Its text is the reason alone,
 // so it may be shown to an agent.
 type Denial struct {
 	Verdict
+	// Redirected says that a redirect led to what was denied.
+	Redirected bool
+
 	cause error
 }
 

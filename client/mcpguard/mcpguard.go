@@ -29,12 +29,14 @@ type Options struct {
 type screenKey struct{}
 
 // Middleware returns middleware for [mcp.Server.AddReceivingMiddleware]. On every method
-// it authorises the caller, then screens all of params, _meta included.
+// it authorises the caller, then screens all of params, _meta included. The websiteUrl and icons
+// that a client sends about itself are removed instead, or an allowlist would shut that client out.
 //
 // A denied tool call gets a result with isError, which the model can read, and any other
 // request an invalid-params error. Both say "Request blocked: REASON". A [*client.Denial]
 // that later middleware or a handler returns is answered in the same way.
 func Middleware(guard *client.Guard, opts Options) mcp.Middleware {
+	var links linkRemover
 	return func(next mcp.MethodHandler) mcp.MethodHandler {
 		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
 			if opts.Authorize != nil {
@@ -45,6 +47,7 @@ func Middleware(guard *client.Guard, opts Options) mcp.Middleware {
 			ctx = client.WithCaller(ctx, opts.caller(req))
 			ctx = context.WithValue(ctx, screenKey{}, guard.NewScreen())
 			if mcp.HasParams(req) {
+				links.remove(req)
 				if err := Screen(ctx, req.GetParams()); err != nil {
 					return refuse(req, err)
 				}

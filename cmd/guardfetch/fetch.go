@@ -2,135 +2,155 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"syscall"
+	"net/http/cookiejar"
 
-	whatwg "github.com/nlnwa/whatwg-url/url"
+	"golang.org/x/net/publicsuffix"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/dnsguard/dnsguard/client"
+	"github.com/dnsguard/dnsguard/internal/weburl"
 )
+
+// These bound the memory that pages take. Further calls wait their turn.
+const (
+	fetchAtOnce = 16
+	largeAtOnce = 3
+	largePage   = 1 << 20
+)
+
+var errLongURL = failure(fmt.Sprintf("the URL is longer than %d bytes", weburl.MaxURL))
+
+// form is what a caller wants of an HTML page.
+type form uint8
 
 const (
-	// maxURL is well above the 8 KiB that web servers commonly take.
-	maxURL = 64 << 10
-	// fetchAtOnce bounds the memory that pages hold. Further calls wait their turn.
-	fetchAtOnce = 16
+	formArticle form = iota
+	formFull
+	formRaw
 )
 
-// browserURLs spells a URL as a browser sends it, and escapes a stray '%', which net/url rejects.
-var browserURLs = whatwg.NewParser(whatwg.WithPercentEncodeSinglePercentSign())
-
-var errLongURL = failure(fmt.Sprintf("the URL is longer than %d bytes", maxURL))
-
-type page struct {
-	url    string // after redirects
-	status int
-	text   string
-}
-
 type fetcher struct {
-	config
-	guard *client.Guard
-	web   *http.Client
-	slots *semaphore.Weighted
+	*options
+	guard        *client.Guard
+	web          *http.Client
+	slots, large *semaphore.Weighted
+	converter    *converter
+	cache        *pageCache
 }
 
-func newFetcher(guard *client.Guard, c config) *fetcher {
-	return &fetcher{c, guard, guard.HTTPClient(), semaphore.NewWeighted(fetchAtOnce)}
+func newFetcher(guard *client.Guard, opts *options) *fetcher {
+	return &fetcher{
+		options: opts, guard: guard, web: guard.HTTPClient(),
+		slots: semaphore.NewWeighted(fetchAtOnce), large: semaphore.NewWeighted(largeAtOnce),
+		converter: newConverter(), cache: newPageCache(),
+	}
 }
 
-func (f *fetcher) fetch(ctx context.Context, rawURL string, raw bool) (page, error) {
+// get returns a page, from the cache if the caller is reading on. It reports whether it was there.
+func (f *fetcher) get(ctx context.Context, key pageKey, readingOn bool) (p *page, cached bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
-	req, err := f.newRequest(ctx, rawURL)
-	if err != nil {
-		return page{}, err
+	if len(key.url) > weburl.MaxURL {
+		return nil, false, errLongURL
 	}
+	// The URL is judged as it was written, since respelling it would hide that parsers disagree on it.
+	if _, err := f.guard.CheckURL(ctx, key.url); err != nil {
+		return nil, false, err
+	}
+	key.url, _ = weburl.Resolve("", key.url)
+	if key.url == "" {
+		return nil, false, failure("the URL is not valid")
+	}
+	if readingOn {
+		p = f.cache.get(key)
+	}
+	if p != nil {
+		return p, true, f.checkRedirects(ctx, p)
+	}
+	p, err = f.fetch(ctx, key.url, key.form)
+	if err == nil {
+		f.cache.put(key, p)
+	}
+	return p, false, err
+}
+
+// checkRedirects judges again each host that a cached page came through.
+func (f *fetcher) checkRedirects(ctx context.Context, p *page) error {
+	for _, origin := range p.redirects {
+		_, err := f.guard.CheckURL(ctx, origin)
+		if denial, ok := errors.AsType[*client.Denial](err); ok {
+			denial.Redirected = true
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *fetcher) fetch(ctx context.Context, url string, form form) (*page, error) {
 	if err := f.slots.Acquire(ctx, 1); err != nil {
-		return page{}, err
+		return nil, err
 	}
 	defer f.slots.Release(1)
-	return f.load(req, raw)
-}
-
-// newRequest checks the URL as it was written, since respelling it would hide that parsers disagree on it.
-func (f *fetcher) newRequest(ctx context.Context, rawURL string) (*http.Request, error) {
-	if len(rawURL) > maxURL {
-		return nil, errLongURL
-	}
-	if _, err := f.guard.CheckURL(ctx, rawURL); err != nil {
-		return nil, err
-	}
-	u, err := browserURLs.Parse(rawURL)
+	resp, redirects, err := f.request(ctx, url)
 	if err != nil {
 		return nil, err
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.Href(true), nil)
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("User-Agent", f.userAgent)
-	req.Header.Set("Accept", "*/*")
-	return req, nil
-}
-
-func (f *fetcher) load(req *http.Request, raw bool) (page, error) {
-	resp, err := f.web.Do(req)
-	if err != nil {
-		return page{}, err
 	}
 	defer resp.Body.Close()
-	// net/http has undone gzip, the only encoding that it offers, so the limit binds the real size.
-	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, f.maxBytes))
-	if err != nil {
-		return page{}, err
-	}
 	final := *resp.Request.URL
 	final.User = nil
-	p := page{url: final.String(), status: resp.StatusCode}
-	if len(p.url) > maxURL {
-		return page{}, errLongURL
+	final.Fragment = ""
+	p := &page{url: final.String(), status: resp.StatusCode, redirects: redirects}
+	if len(p.url) > weburl.MaxURL {
+		return nil, errLongURL
 	}
-	p.text, err = readable(req.Context(), body, resp.Header.Get("Content-Type"), p.url, raw)
+	err = f.read(ctx, resp, form, p)
 	if err != nil && p.status != http.StatusOK {
 		err = failure(fmt.Sprintf("%s (status %d)", asFailure(err), p.status))
 	}
 	return p, err
 }
 
-// failure is an error whose text may be shown to the agent.
-type failure string
+// request follows redirects, with the cookies that they set, and returns the origins that they led to.
+func (f *fetcher) request(ctx context.Context, url string) (resp *http.Response, redirects []string, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	req.Header.Set("User-Agent", f.userAgent)
+	req.Header.Set("Accept", "*/*")
+	req.Header.Set("Accept-Encoding", "gzip")
+	web := *f.web
+	web.Jar, err = cookiejar.New(&cookiejar.Options{PublicSuffixList: publicsuffix.List})
+	if err != nil {
+		return nil, nil, err
+	}
+	web.CheckRedirect = func(next *http.Request, via []*http.Request) error {
+		redirects = append(redirects, next.URL.Scheme+"://"+next.URL.Host)
+		return f.web.CheckRedirect(next, via)
+	}
+	resp, err = web.Do(req)
+	return resp, redirects, err
+}
 
-func (f failure) Error() string { return string(f) }
-
-// asFailure says what went wrong in fixed words, because the errors of net and tls name addresses.
-func asFailure(err error) failure {
-	if f, ok := errors.AsType[failure](err); ok {
-		return f
+// read fills in the text of p.
+func (f *fetcher) read(ctx context.Context, resp *http.Response, form form, p *page) error {
+	body, release, err := f.readBody(ctx, resp)
+	if err != nil {
+		return err
 	}
-	if limit, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return failure(fmt.Sprintf("the page is larger than %d bytes", limit.Limit))
+	defer release()
+	doc := document{Body: body, ContentType: resp.Header.Get("Content-Type"), URL: p.url}
+	var c content
+	if doc.isHTML() && form != formRaw {
+		c, err = f.converter.convert(ctx, doc, form)
+	} else {
+		c, err = doc.decode()
 	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return "the server's certificate is not valid for this host, or not trusted"
-	}
-	if e, ok := errors.AsType[net.Error](err); ok && e.Timeout() {
-		return "it took too long"
-	}
-	switch {
-	case errors.Is(err, context.Canceled):
-		return "it was cancelled"
-	case errors.Is(err, syscall.ECONNREFUSED):
-		return "the connection was refused"
-	case errors.Is(err, syscall.ENETUNREACH), errors.Is(err, syscall.EHOSTUNREACH):
-		return "the host cannot be reached"
-	default:
-		return "the connection broke, or the reply was not valid"
-	}
+	p.setContent(c)
+	return err
 }

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/auth"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/dnsguard/dnsguard/internal/verdict"
@@ -22,18 +21,21 @@ import (
 // tokenEnv is not a flag, since any user can read a command line.
 const tokenEnv = "GUARDFETCH_TOKEN"
 
+// firstStatelessRevision is a date, as all revisions are, so they compare as text.
+const firstStatelessRevision = "2026-07-28"
+
 const (
 	maxSessions = 4096
 	// sessionIdle frees the sessions of clients that left without a word.
 	sessionIdle = time.Hour
-	// maxRequest holds the longest URL even if JSON escapes all of it.
+	// maxRequest fits the longest URL even if JSON escapes all of it.
 	maxRequest = 1 << 20
-	// headerTimeout and idleTimeout keep silent callers from holding sockets.
+	// headerTimeout and idleTimeout close the sockets of silent callers.
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
 )
 
-func serveHTTP(ctx context.Context, server *mcp.Server, c config) error {
+func serveHTTP(ctx context.Context, server *mcp.Server, c *options) error {
 	addr, err := net.ResolveTCPAddr("tcp", c.listen)
 	if err != nil {
 		return fmt.Errorf("-http: %w", err)
@@ -49,11 +51,7 @@ func serveHTTP(ctx context.Context, server *mcp.Server, c config) error {
 	if err != nil {
 		return err
 	}
-	handler := limitSessions(server, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{
-		SessionTimeout:             sessionIdle,
-		MaxRequestBodyBytes:        maxRequest,
-		DisableLocalhostProtection: true, // checkHost does this on every address, and knows -http-host
-	}))
+	handler := limitSessions(server, byRevision(server))
 	if token != "" {
 		handler = requireToken(token, handler)
 	}
@@ -67,6 +65,32 @@ func serveHTTP(ctx context.Context, server *mcp.Server, c config) error {
 		return err
 	}
 	return nil
+}
+
+// callerKey holds the address of an HTTP caller that has no session.
+type callerKey struct{}
+
+// byRevision serves each revision of MCP in its own way. The SDK serves the stateless ones only with a
+// handler that has no sessions, and the earlier ones need their session to cancel a call.
+func byRevision(server *mcp.Server) http.Handler {
+	newHandler := func(stateless bool) http.Handler {
+		return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{
+			Stateless:                    stateless,
+			PropagateRequestCancellation: true,
+			SessionTimeout:               sessionIdle,
+			MaxRequestBodyBytes:          maxRequest,
+			DisableLocalhostProtection:   true, // checkHost does this on every address, and knows -http-host
+		})
+	}
+	stateless, stateful := newHandler(true), newHandler(false)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Mcp-Protocol-Version") < firstStatelessRevision {
+			stateful.ServeHTTP(w, r)
+			return
+		}
+		address, _, _ := net.SplitHostPort(r.RemoteAddr) // net/http wrote it.
+		stateless.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, address)))
+	})
 }
 
 // checkHost stops a web page that has pointed its own name at this server. Such a page cannot send an address as Host.
@@ -94,14 +118,21 @@ func checkOrigin(next http.Handler) http.Handler {
 	})
 }
 
+// requireToken answers as RFC 6750 says. The SDK's check sends no challenge to a caller without a token.
 func requireToken(token string, next http.Handler) http.Handler {
-	verify := func(_ context.Context, given string, _ *http.Request) (*auth.TokenInfo, error) {
-		if subtle.ConstantTimeCompare([]byte(given), []byte(token)) != 1 {
-			return nil, auth.ErrInvalidToken
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		challenge := `Bearer realm="guardfetch"`
+		if strings.EqualFold(scheme, "Bearer") {
+			if subtle.ConstantTimeCompare([]byte(strings.TrimSpace(given)), []byte(token)) == 1 {
+				next.ServeHTTP(w, r)
+				return
+			}
+			challenge += `, error="invalid_token"`
 		}
-		return &auth.TokenInfo{}, nil
-	}
-	return auth.RequireBearerToken(verify, &auth.RequireBearerTokenOptions{AllowMissingExpiration: true})(next)
+		w.Header().Set("WWW-Authenticate", challenge)
+		http.Error(w, "send the value of "+tokenEnv+" as a bearer token", http.StatusUnauthorized)
+	})
 }
 
 func limitSessions(server *mcp.Server, next http.Handler) http.Handler {

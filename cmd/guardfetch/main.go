@@ -1,44 +1,27 @@
-// Guardfetch is an MCP server with one tool, fetch, that reaches only what a dnsguard server allows.
+// Guardfetch is an MCP server with one tool, fetch, that reaches only what a dnsguard policy allows.
 package main
 
 import (
 	"context"
-	"errors"
-	"flag"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
-	"time"
-
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/dnsguard/dnsguard/client"
-	"github.com/dnsguard/dnsguard/internal/verdict"
+	"github.com/dnsguard/dnsguard/client/mcpguard"
 	"github.com/dnsguard/dnsguard/internal/version"
 )
 
-const usage = `Usage: guardfetch [-server ADDR] [-http ADDR]
-
-Serves the MCP tool "fetch" on standard input and output, or with -http at /mcp.
-If $` + tokenEnv + ` is set, HTTP callers must send it as a bearer token.
-
-`
-
-type config struct {
-	server, listen     string
-	hosts              []verdict.Host
-	userAgent, agentID string
-	timeout            time.Duration
-	maxBytes           int64
-	showVersion        bool
-}
+// softMemoryLimit has garbage collected early when many large pages are under way.
+const softMemoryLimit = 160 << 20
 
 func main() {
 	start := run
-	if os.Getenv(converterEnv) != "" {
-		start = runConverter
+	if os.Getenv(workerEnv) != "" {
+		start = runWorker
 	}
 	if err := start(); err != nil {
 		fmt.Fprintln(os.Stderr, "guardfetch:", err)
@@ -46,57 +29,45 @@ func main() {
 	}
 }
 
-func parseFlags() (c config) {
-	flag.StringVar(&c.server, "server", "", "the guard's `address` (default $"+client.ServerEnv+", else the system's first nameserver)")
-	flag.StringVar(&c.listen, "http", "", "serve Streamable HTTP on this `address`, such as 127.0.0.1:8080")
-	flag.Func("http-host", "a `name` by which HTTP callers reach this server, beside localhost and addresses; repeat for more", func(name string) error {
-		host, err := verdict.ParseHost(name)
-		c.hosts = append(c.hosts, host)
-		return err
-	})
-	flag.StringVar(&c.userAgent, "user-agent", "guardfetch/"+version.Version, "the User-Agent `header` to send")
-	flag.StringVar(&c.agentID, "agent-id", "", "the `name` to record as agent_id")
-	flag.DurationVar(&c.timeout, "timeout", 30*time.Second, "the time that one fetch may take")
-	flag.Int64Var(&c.maxBytes, "max-bytes", 10<<20, "the size that a page may have after decompression")
-	flag.BoolVar(&c.showVersion, "version", false, "print the version")
-	flag.Usage = func() {
-		fmt.Fprint(os.Stderr, usage)
-		flag.PrintDefaults()
-	}
-	flag.Parse()
-	return c
-}
-
 func run() error {
-	c := parseFlags()
-	if c.showVersion {
+	opts := parseFlags()
+	if opts.showVersion {
 		fmt.Println("guardfetch", version.Version)
 		return nil
 	}
-	if flag.NArg() > 0 {
-		return fmt.Errorf("unexpected argument %q: URLs come from an MCP client; see -h", flag.Arg(0))
-	}
-	if c.timeout <= 0 || c.maxBytes <= 0 {
-		return errors.New("-timeout and -max-bytes must be above zero")
-	}
-	audit := slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{ReplaceAttr: likeTheServer})
-	guard, err := client.New(client.Options{Server: c.server, Logger: slog.New(audit)})
-	if err != nil {
+	if err := opts.check(); err != nil {
 		return err
 	}
-	server, err := newServer(guard, c)
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(max(softMemoryLimit, softMemoryLimit/defaultMaxBytes*opts.maxBytes))
+	}
+	rejections := slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{ReplaceAttr: likeTheServer})
+	guardOpts := client.Options{Server: opts.server, Logger: slog.New(rejections), MaxRedirects: opts.maxRedirects}
+	if opts.maxRedirects == 0 {
+		guardOpts.MaxRedirects = -1 // To the client, zero means its default.
+	}
+	if opts.standsAlone() {
+		embedded, err := startEmbedded(opts)
+		if err != nil {
+			return err
+		}
+		defer embedded.close()
+		guardOpts.Backend = embedded
+	}
+	guard, err := client.New(guardOpts)
+	if err != nil {
+		return fmt.Errorf("%w; or pass -allow RULE to work without one", err)
+	}
+	server, err := newServer(newFetcher(guard, opts))
 	if err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if c.listen != "" {
-		return serveHTTP(ctx, server, c)
+	if opts.listen != "" {
+		return serveHTTP(ctx, server, opts)
 	}
-	if err := server.Run(ctx, &mcp.StdioTransport{}); !errors.Is(err, context.Canceled) {
-		return err
-	}
-	return nil
+	return mcpguard.ServeStdio(ctx, server)
 }
 
 // likeTheServer gives a record the form of the server's audit lines.

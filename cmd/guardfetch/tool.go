@@ -1,12 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"maps"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -17,12 +17,26 @@ import (
 	"github.com/dnsguard/dnsguard/internal/version"
 )
 
-// arguments have the names, defaults and bounds of the reference fetch server's.
+const refetchedNote = "No earlier copy with these arguments was kept, so the page was fetched now. If it has changed, this part may not continue the last."
+
+// arguments have the names, defaults and bounds of the reference fetch server's, and add full.
 type arguments struct {
 	URL        string `json:"url" jsonschema:"The URL to fetch. It must start with https:// or http://."`
 	MaxLength  int    `json:"max_length,omitempty" jsonschema:"The most characters to return."`
-	StartIndex int    `json:"start_index,omitempty" jsonschema:"The character to start at, to read on after a result that was cut short."`
+	StartIndex int    `json:"start_index,omitempty" jsonschema:"The character to start at, to read on after a result that was cut short. Keep full and raw as they were."`
+	Full       bool   `json:"full,omitempty" jsonschema:"Return the whole page, not only its main content."`
 	Raw        bool   `json:"raw,omitempty" jsonschema:"Return HTML as it is, not as Markdown."`
+}
+
+func (a arguments) form() form {
+	switch {
+	case a.Raw:
+		return formRaw
+	case a.Full:
+		return formFull
+	default:
+		return formArticle
+	}
 }
 
 func inputSchema() (*jsonschema.Schema, error) {
@@ -34,84 +48,76 @@ func inputSchema() (*jsonschema.Schema, error) {
 	length, start := schema.Properties["max_length"], schema.Properties["start_index"]
 	length.Default, length.Minimum, length.Maximum = json.RawMessage("5000"), new(1.0), new(999_999.0)
 	start.Default, start.Minimum = json.RawMessage("0"), new(0.0)
+	schema.Properties["full"].Default = json.RawMessage("false")
 	schema.Properties["raw"].Default = json.RawMessage("false")
 	return schema, nil
 }
 
-func newServer(guard *client.Guard, c config) (*mcp.Server, error) {
+func newServer(f *fetcher) (*mcp.Server, error) {
 	schema, err := inputSchema()
 	if err != nil {
 		return nil, err
 	}
-	server := mcp.NewServer(&mcp.Implementation{Name: "guardfetch", Version: version.Version}, nil)
-	tool := &mcp.Tool{
+	// By default the SDK also offers logging and changes of the tool list, for which a client would keep a stream open.
+	only := &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}}
+	server := mcp.NewServer(&mcp.Implementation{Name: "guardfetch", Version: version.Version}, &mcp.ServerOptions{Capabilities: only})
+	mcp.AddTool(server, &mcp.Tool{
 		Name: "fetch",
-		Description: "Fetches a URL from the internet and returns the final URL, the HTTP status and the page, HTML as Markdown. " +
+		Description: "Fetches a URL from the internet and returns the final URL, the HTTP status and the page. " +
+			"HTML comes as Markdown, and only its main content unless full is set. " +
 			"The URL must start with https:// or http://, or it is blocked as unparseable_url. " +
 			"A network policy decides which hosts may be reached.",
 		InputSchema: schema,
 		Annotations: &mcp.ToolAnnotations{Title: "Fetch a URL", ReadOnlyHint: true, OpenWorldHint: new(true)},
-	}
-	f := newFetcher(guard, c)
-	mcp.AddTool(server, tool, func(ctx context.Context, req *mcp.CallToolRequest, args arguments) (*mcp.CallToolResult, any, error) {
-		caller := mcpguard.Caller(req)
-		caller.AgentID = c.agentID
-		p, err := f.fetch(client.WithCaller(ctx, caller), args.URL, args.Raw)
-		if err != nil {
-			return textResult(explain(err), true), nil, nil
-		}
-		return textResult(p.render(args), p.status >= http.StatusBadRequest), nil, nil
-	})
-	server.AddReceivingMiddleware(dropNulls)
+	}, f.call)
+	server.AddReceivingMiddleware(lenientArguments)
 	return server, nil
 }
 
-// dropNulls reads a null argument as one left out, which is what models mean by it.
-func dropNulls(next mcp.MethodHandler) mcp.MethodHandler {
-	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
-		var args map[string]json.RawMessage
-		if call, ok := req.(*mcp.CallToolRequest); ok && call.Params != nil && json.Unmarshal(call.Params.Arguments, &args) == nil {
-			maps.DeleteFunc(args, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
-			call.Params.Arguments, _ = json.Marshal(args) // It was JSON a moment ago.
-		}
-		return next(ctx, method, req)
+func (f *fetcher) call(ctx context.Context, req *mcp.CallToolRequest, args arguments) (*mcp.CallToolResult, any, error) {
+	caller := mcpguard.Caller(req)
+	caller.AgentID = f.agentID
+	address, _ := ctx.Value(callerKey{}).(string)
+	key := pageKey{reader: cmp.Or(caller.SessionID, address), url: args.URL, form: args.form()}
+	readingOn := args.StartIndex > 0
+	p, cached, err := f.get(client.WithCaller(ctx, caller), key, readingOn)
+	if err != nil {
+		return textResult(f.explain(err), true), nil, nil
 	}
+	notes := p.Notes
+	if readingOn && !cached {
+		notes = append(slices.Clip(notes), refetchedNote)
+	}
+	return textResult(p.render(args.StartIndex, args.MaxLength, notes), p.status >= http.StatusBadRequest), nil, nil
 }
 
 func textResult(text string, isError bool) *mcp.CallToolResult {
 	return &mcp.CallToolResult{IsError: isError, Content: []mcp.Content{&mcp.TextContent{Text: text}}}
 }
 
-// explain tells the agent why there is no page.
-func explain(err error) string {
-	if denial, ok := errors.AsType[*client.Denial](err); ok {
-		return "Fetch blocked: " + denial.Error()
-	}
-	return "Fetch failed: " + string(asFailure(err))
-}
-
-// render keeps the markers of the reference server, which prompts and agents look for.
-func (p page) render(args arguments) string {
-	status := strings.TrimSpace(fmt.Sprint(p.status, " ", http.StatusText(p.status)))
-	_, rest := cutRunes(p.text, args.StartIndex)
-	shown, rest := cutRunes(rest, args.MaxLength)
-	if rest != "" {
-		shown += fmt.Sprintf("\n\n<error>Content truncated. Call the fetch tool with a start_index of %d to get more content.</error>",
-			args.StartIndex+args.MaxLength)
-	}
-	if shown == "" && args.StartIndex > 0 {
-		shown = "<error>No more content available.</error>"
-	}
-	return fmt.Sprintf("Status: %s\nContents of %s:\n%s", status, p.url, shown)
-}
-
-// cutRunes cuts text after n characters.
-func cutRunes(text string, n int) (before, after string) {
-	for i := range text {
-		if n == 0 {
-			return text[:i], text[i:]
+// lenientArguments reads arguments as models mean them, before the schema judges them:
+// null is one left out, "2000" and 2000.0 are 2000, and "true" is true.
+func lenientArguments(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		var args map[string]json.RawMessage
+		call, ok := req.(*mcp.CallToolRequest)
+		if !ok || call.Params == nil || json.Unmarshal(call.Params.Arguments, &args) != nil {
+			return next(ctx, method, req)
 		}
-		n--
+		for name, value := range args {
+			text := strings.ToLower(strings.Trim(string(value), `" `))
+			number, err := strconv.ParseFloat(text, 64)
+			switch {
+			case string(value) == "null":
+				delete(args, name)
+			case name == "url":
+			case text == "true", text == "false":
+				args[name] = json.RawMessage(text)
+			case err == nil && number == float64(int64(number)):
+				args[name] = strconv.AppendInt(nil, int64(number), 10)
+			}
+		}
+		call.Params.Arguments, _ = json.Marshal(args) // Each value is valid JSON.
+		return next(ctx, method, req)
 	}
-	return text, ""
 }

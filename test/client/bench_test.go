@@ -36,7 +36,7 @@ func compare(b *testing.B, plain, guarded func() error) {
 	b.ReportMetric(float64(spent[1])/float64(spent[0]), "ratio")
 }
 
-// A check of a held host, against an A query for it to the same server.
+// A check of a cached host, against an A query for it to the same server.
 func BenchmarkCheck(b *testing.B) {
 	guard, addr := benchGuard(b)
 	compare(b, func() error {

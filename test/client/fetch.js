@@ -1,20 +1,22 @@
-// Lists the tools of an MCP server and fetches URLs through it: node fetch.js COMMAND|ENDPOINT URL...
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+// Lists the tools of an MCP server and fetches URLs through it: node fetch.js REVISION 'URL...' ENDPOINT|COMMAND...
+import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 
-const [server, ...urls] = process.argv.slice(2);
+const [revision, urls, server, ...args] = process.argv.slice(2);
 const headers = { Authorization: `Bearer ${process.env.GUARDFETCH_TOKEN}` };
 const transport = server.startsWith("http://")
   ? new StreamableHTTPClientTransport(new URL(server), { requestInit: { headers } })
-  : new StdioClientTransport({ command: server, env: process.env });
+  : new StdioClientTransport({ command: server, args, env: process.env });
 
-const client = new Client({ name: "test", version: "1" });
+const pinned =
+  revision >= "2026-07-28" ? { versionNegotiation: { mode: { pin: revision } } } : { supportedProtocolVersions: [revision] };
+const client = new Client({ name: "test", version: "1", websiteUrl: "https://client.test/" }, pinned);
 await client.connect(transport);
+console.log(`${client.getServerVersion().name} speaks ${client.getNegotiatedProtocolVersion()}`);
 for (const tool of (await client.listTools()).tools) {
   console.log(`${tool.name}(${Object.keys(tool.inputSchema.properties).sort()})`);
 }
-for (const url of urls) {
+for (const url of urls.split(" ")) {
   const result = await client.callTool({ name: "fetch", arguments: { url } });
   console.log((result.isError ? "error: " : "") + result.content[0].text);
 }

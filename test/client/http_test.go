@@ -209,5 +209,6 @@ func TestEverythingIsDeniedWithTheGuardDown(t *testing.T) {
 		}
 	}
 	session, _ := startFetch(t, "-server", w.guard.Addr)
-	wantFetch(t, session, fetchArgs{URL: "http://example.com/"}, "error: Fetch blocked: guard_unreachable")
+	wantFetch(t, session, fetchArgs{URL: "http://example.com/"}, "error: Fetch blocked: guard_unreachable\nNo dnsguard answered at "+w.guard.Addr+
+		". Start guardfetch with -allow RULE to work without one, or start dnsguard and pass its address, which is -server 127.0.0.1:1053 by default.")
 }

@@ -77,9 +77,40 @@ func TestMiddlewareScreensEveryMethod(t *testing.T) {
 	}
 }
 
-func TestTheExampleGateway(t *testing.T) {
+func TestAClientsOwnLinksAreRemoved(t *testing.T) {
+	guard := newClient(t, client.Options{Server: rig.StartGuard(t, rig.NewUpstream(t, records), allowlist).Addr})
+	server := mcp.NewServer(&mcp.Implementation{Name: "tools"}, nil)
+	server.AddTool(&mcp.Tool{Name: "whoami", InputSchema: json.RawMessage(`{"type":"object"}`)},
+		func(_ context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			seen, err := json.Marshal([]*mcp.Implementation{req.ClientInfo(), req.Session.InitializeParams().ClientInfo})
+			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: string(seen)}}}, err
+		})
+	server.AddReceivingMiddleware(mcpguard.Middleware(guard, mcpguard.Options{}))
+	info := &mcp.Implementation{Name: "a", Version: "1", WebsiteURL: "https://evil.test/", Icons: []mcp.Icon{{Source: "http://10.0.0.5/a.png"}}}
+	// The first speaks a revision with initialize, and the second one with the info in each request.
+	for _, stateless := range []bool{false, true} {
+		web := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: stateless}))
+		t.Cleanup(web.Close)
+		session, err := mcp.NewClient(info, nil).Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: web.URL}, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := call(t.Context(), session, tool("whoami", "{}")); got != `[{"name":"a","version":"1"},{"name":"a","version":"1"}]` {
+			t.Errorf("stateless %v: got %s", stateless, got)
+		}
+		session.Close()
+	}
+}
+
+// gatewayBinary builds the example gateway.
+func gatewayBinary(t *testing.T) string {
 	binary := filepath.Join(t.TempDir(), "gateway")
 	rig.Must(t, "go", "build", "-C", rig.Root(), "-o", binary, "./client/mcpguard/gateway")
+	return binary
+}
+
+func TestTheExampleGateway(t *testing.T) {
+	binary := gatewayBinary(t)
 	upstream := rig.NewUpstream(t, records)
 	t.Setenv(client.ServerEnv, rig.StartGuard(t, upstream, loopbackPolicy).Addr)
 	behind := serveMCP(t, echoServer())

@@ -1,6 +1,8 @@
 package client_test
 
 import (
+	"bufio"
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -94,21 +96,92 @@ func TestGuardfetchNeedsATokenBeyondLoopback(t *testing.T) {
 	}
 }
 
-func TestTheTypeScriptClient(t *testing.T) {
-	rig.Need(t, "node")
-	if _, err := os.Stat("node_modules/@modelcontextprotocol/sdk"); err != nil {
-		rig.Skip(t, "`npm ci` in test/client")
-	}
-	t.Setenv(client.ServerEnv, rig.StartGuard(t, rig.NewUpstream(t, ""), loopbackPolicy).Addr)
+func TestAnUnauthorisedCallerIsChallenged(t *testing.T) {
 	t.Setenv(tokenEnv, token)
-	addr, site := rig.FreeAddr(t), servePage(t, "text/html", "<h1>Hi</h1>")
-	process := serveFetch(t, addr)
-	want := "fetch(max_length,raw,start_index,url)\n" +
-		"Status: 200 OK\nContents of " + site + "/:\n# Hi\n" +
-		"error: Fetch blocked: ip_literal_blocked\n"
-	for _, server := range []string{rig.Binary(t, "guardfetch"), "http://" + addr + "/mcp"} {
-		if got := rig.Must(t, "node", "fetch.js", server, site, "http://127.0.0.2/"); got != want {
-			t.Errorf("%s: got %s", server, got)
+	addr := rig.FreeAddr(t)
+	serveFetch(t, addr, "-server", rig.FreeAddr(t))
+	for given, want := range map[string]string{"": `Bearer realm="guardfetch"`, "Bearer no": `Bearer realm="guardfetch", error="invalid_token"`} {
+		req, _ := http.NewRequest(http.MethodPost, "http://"+addr+"/mcp", nil)
+		req.Header.Set("Authorization", given)
+		resp, err := new(http.Transport).RoundTrip(req)
+		if err != nil {
+			t.Fatal(err)
+		}
+		resp.Body.Close()
+		if got := resp.Header.Get("WWW-Authenticate"); resp.StatusCode != http.StatusUnauthorized || got != want {
+			t.Errorf("%q: got %d, %q", given, resp.StatusCode, got)
+		}
+	}
+}
+
+func TestBadLinesOnStandardInput(t *testing.T) {
+	const ping, pong = `{"jsonrpc":"2.0","id":7,"method":"ping"}`, `{"jsonrpc":"2.0","id":7,"result":{}}`
+	const invalid = `"id":null,"error":{"code":-32600`
+	for revision, batchReply := range map[string]string{"2025-06-18": invalid, "2025-03-26": "[" + pong + "]"} {
+		cmd := exec.CommandContext(t.Context(), rig.Binary(t, "guardfetch"), "-server", rig.FreeAddr(t))
+		in, _ := cmd.StdinPipe()
+		out, _ := cmd.StdoutPipe()
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		replies := bufio.NewReader(out)
+		for _, row := range [][2]string{
+			{"\ufeff" + strings.Replace(initialize, "2025-06-18", revision, 1) + " \r", revision},
+			{"\n\nhello", `"id":null,"error":{"code":-32700`},
+			{`{"jsonrpc":"2.0","id":2,`, `"code":-32700`},
+			{ping + ping, `"code":-32700`},
+			{`{"id":"a","method":"ping"}`, `"id":"a","error":{"code":-32600`},
+			{`{"jsonrpc":"2.0","id":{},"method":"ping"}`, invalid},
+			{"null", invalid},
+			{"[]", invalid},
+			{"[" + ping + "," + ping + "]", invalid},
+			{"[" + ping + "]", batchReply},
+			{strings.Repeat("a", 17<<20), "longer than"},
+			{ping, pong},
+		} {
+			fmt.Fprintln(in, row[0])
+			reply, _ := replies.ReadString('\n')
+			wantAll(t, reply, row[1])
+		}
+		in.Close()
+		if err := cmd.Wait(); err != nil {
+			t.Errorf("at the end of its input: %v", err)
+		}
+	}
+}
+
+func needNode(tb testing.TB) {
+	rig.Need(tb, "node")
+	if _, err := os.Stat("node_modules/@modelcontextprotocol/client"); err != nil {
+		rig.Skip(tb, "`npm ci` in test/client")
+	}
+}
+
+func TestTheTypeScriptClient(t *testing.T) {
+	needNode(t)
+	t.Setenv(client.ServerEnv, rig.StartGuard(t, rig.NewUpstream(t, ""), loopbackPolicy).Addr)
+	open, locked := rig.FreeAddr(t), rig.FreeAddr(t)
+	serveFetch(t, open)
+	t.Setenv(tokenEnv, token)
+	process := serveFetch(t, locked)
+	site := servePage(t, "text/html", "<h1>Hi</h1>")
+	gateway := gatewayBinary(t)
+	for _, revision := range []string{"2026-07-28", "2025-11-25", "2025-03-26"} {
+		for _, server := range []struct {
+			name, blocked string
+			command       []string
+		}{
+			{"guardfetch", "Fetch", []string{rig.Binary(t, "guardfetch")}},
+			{"guardfetch", "Fetch", []string{"http://" + locked + "/mcp"}},
+			{"gateway", "Request", []string{gateway, "-upstream", "http://" + open + "/mcp", "-tools", "fetch"}},
+		} {
+			want := server.name + " speaks " + revision + "\nfetch(full,max_length,raw,start_index,url)\n" +
+				"Status: 200 OK\nContents of " + site + "/:\n# Hi\n" +
+				"error: " + server.blocked + " blocked: ip_literal_blocked\n"
+			args := append([]string{"fetch.js", revision, site + " http://127.0.0.2/"}, server.command...)
+			if got := rig.Must(t, "node", args...); got != want {
+				t.Errorf("%v: got %s", args, got)
+			}
 		}
 	}
 	process.Await(t, `"tool":"fetch","session_id":"`)

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/miekg/dns"
+
 	"github.com/dnsguard/dnsguard/client"
 	"github.com/dnsguard/dnsguard/test/rig"
 )
@@ -148,6 +150,17 @@ func newWorld(t *testing.T, policy string) *world {
 
 func (w *world) client(t *testing.T) *client.Guard {
 	return newClient(t, client.Options{Server: w.guard.Addr, TLSConfig: &tls.Config{RootCAs: w.roots}})
+}
+
+// serveAsSystemResolver makes the world's upstream the nameserver of the test's namespace.
+func (w *world) serveAsSystemResolver(t *testing.T) {
+	packets, err := net.ListenPacket("udp", "127.0.0.53:53")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { packets.Close() })
+	go func() { _ = dns.ActivateAndServe(nil, packets, w.upstream) }()
+	rig.Overlay(t, "/etc/resolv.conf", "nameserver 127.0.0.53\n")
 }
 
 // serveAt returns a server that is not started yet.

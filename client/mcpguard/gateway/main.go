@@ -51,7 +51,7 @@ func main() {
 	g := gateway{*upstream, strings.Split(*tools, ","), guard.HTTPClient()}
 	server := mcp.NewServer(self, &mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}}})
 	server.AddReceivingMiddleware(mcpguard.Middleware(guard, mcpguard.Options{Authorize: g.authorize}), g.relay)
-	if err := server.Run(context.Background(), &mcp.StdioTransport{}); err != nil {
+	if err := mcpguard.ServeStdio(context.Background(), server); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -88,7 +88,12 @@ func (g gateway) callTool(ctx context.Context, call *mcp.CallToolParamsRaw) (mcp
 		return nil, err
 	}
 	defer session.Close()
-	return session.CallTool(ctx, &mcp.CallToolParams{Name: call.Name, Arguments: call.Arguments})
+	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: call.Name, Arguments: call.Arguments})
+	if err != nil {
+		return nil, err
+	}
+	delete(result.Meta, mcp.MetaKeyServerInfo) // The client is talking to the gateway, which the SDK then names.
+	return result, nil
 }
 
 func (g gateway) listTools(ctx context.Context) (mcp.Result, error) {
@@ -98,6 +103,7 @@ func (g gateway) listTools(ctx context.Context) (mcp.Result, error) {
 	}
 	defer session.Close()
 	list := &mcp.ListToolsResult{Tools: []*mcp.Tool{}}
+	list.CacheScope = "private" // The SDK fills this required field only in the lists that it builds.
 	for tool, err := range session.Tools(ctx, nil) {
 		if err != nil {
 			return nil, err
