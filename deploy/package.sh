@@ -46,6 +46,7 @@ deb() {
 	install -m 755 "$1/dnsguard" "$1/guardcheck" "$1/guardfetch" "$tree/usr/bin"
 	install -m 644 deploy/deb/Corefile "$tree/etc/dnsguard"
 	install -m 644 deploy/deb/dnsguard.service "$tree/lib/systemd/system"
+	install -D -m 644 deploy/deb/apparmor "$tree/usr/share/dnsguard/apparmor"
 	install -m 755 deploy/deb/postinst deploy/deb/prerm deploy/deb/postrm "$tree/DEBIAN"
 	docs "$tree/usr/share/doc/dnsguard"
 	echo /etc/dnsguard/Corefile >"$tree/DEBIAN/conffiles"

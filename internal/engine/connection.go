@@ -141,7 +141,7 @@ func (r *routing) byAddress() {
 	switch {
 	case given == nil:
 		r.refuse(verdict.ConnectionBlocked)
-	case !allowed:
+	case !allowed && !r.settings.Config.Sandbox: // There, "dnsguard allow" may have opened the port since.
 		r.refuse(verdict.PortNotAllowed)
 	default:
 		v := r.verdict

@@ -108,6 +108,9 @@ func (e *Engine) decide(q *Question, f *facts, v *Verdict) need {
 	if v.Denied() && q.Type == dns.TypePTR {
 		e.answerReverse(f, v)
 	}
+	if f.Config.Sandbox && v.Reason == verdict.DomainNotAllowed && v.Denied() {
+		v.TTL = min(v.TTL, time.Second) // "dnsguard allow" may end this refusal at any moment.
+	}
 	return missing
 }
 

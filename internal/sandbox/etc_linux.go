@@ -3,6 +3,7 @@ package sandbox
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -28,6 +29,23 @@ func replaceResolvConf() {
 		}
 	}
 	_ = replaceFile(resolvConf, content)
+}
+
+// addHostName puts the machine's name in /etc/hosts. Git and Java look it up, and where a daemon of the host
+// would have answered, that would count as a blocked host.
+func addHostName() {
+	const hosts = "/etc/hosts"
+	name, _ := os.Hostname()
+	old, err := os.ReadFile(hosts)
+	if err != nil {
+		return
+	}
+	for line := range strings.Lines(string(old)) {
+		if line, _, _ = strings.Cut(line, "#"); strings.Contains(line, name) && slices.Contains(strings.Fields(line), name) {
+			return
+		}
+	}
+	_ = replaceFile(hosts, append(old, "\n127.0.1.1 "+name+"\n"...))
 }
 
 // adoptSSHConfig replaces root's files among ssh's configuration with copies that the user owns. In a

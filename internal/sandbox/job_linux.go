@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -66,17 +67,30 @@ func (j *job) commandStopped(sig syscall.Signal) {
 	switch {
 	case sig == unix.SIGTTIN || sig == unix.SIGTTOU:
 		return // The terminal has sent it to the guard as well.
-	case j.suspended:
+	case j.awaitSuspension(pairingTime):
 	case j.foreground() != unix.Getpgrp():
 		return
 	case sig == unix.SIGTSTP:
 		// An editor suspends its whole group, but from inside it reaches only the sandbox's part.
 		_ = unix.Kill(0, unix.SIGTSTP)
-		for !j.suspended {
-			j.forward(<-j.signals)
-		}
+		j.awaitSuspension(time.Second)
 	}
 	_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
+}
+
+// awaitSuspension reports whether the guard has got a SIGTSTP too. One that it read only after
+// its own stop would suspend the command again.
+func (j *job) awaitSuspension(limit time.Duration) bool {
+	timeout := time.After(limit)
+	for !j.suspended {
+		select {
+		case sig := <-j.signals:
+			j.forward(sig)
+		case <-timeout:
+			return false
+		}
+	}
+	return true
 }
 
 // close takes the terminal back from a group that has ended with the sandbox. A shell in

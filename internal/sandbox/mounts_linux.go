@@ -33,6 +33,7 @@ func setUpMounts(s spec) error {
 		}
 	}
 	replaceResolvConf()
+	addHostName()
 	if s.UserNamespace {
 		adoptSSHConfig(getenv(s.Env, "HOME"))
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -52,7 +53,8 @@ func setUpNetwork(l link, hostPorts []uint16) error {
 		_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 	}
 	for _, addr := range loopbacks {
-		if err := sendListeners(l, addr, hostPorts); err != nil {
+		// A service manager may forbid a family that the kernel has.
+		if err := sendListeners(l, addr, hostPorts); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 			return err
 		}
 	}

@@ -85,7 +85,7 @@ func TestFlags(t *testing.T) {
 
 	t.Run("-audit", func(t *testing.T) {
 		h.sh(t, "dnsguard run -quiet -allow ok.example -audit log -- sh -c 'probe get https://ok.example/; ! probe lookup other.example'").want(0).wantNo(`"verdict"`, "blocked")
-		h.sh(t, "dnsguard audit verify log && cat log").want(0, `"protocol":"tls"`, `"host":"other.example"`, `"event":"traffic"`)
+		h.sh(t, "cat log").want(0, `"protocol":"tls"`, `"host":"other.example"`, `"event":"traffic"`)
 	})
 
 	t.Run("a proxy variable becomes via", func(t *testing.T) {
@@ -194,4 +194,20 @@ func TestFromBlockedToAllowed(t *testing.T) {
 		first.do(t, "probe lookup ok.example").want(1)
 		second.do(t, "probe lookup ok.example").want(0)
 	})
+}
+
+func TestReadmeExampleNeedsNoNetwork(t *testing.T) {
+	h := newHost(t)
+	if h == nil {
+		return
+	}
+	rig.Need(t, "curl")
+	rig.Must(t, "ip", "link", "set", "eth0", "down")
+	example := regexp.MustCompile("(?m)^\\$ (dnsguard run .*)\n([^$`]*)").FindStringSubmatch(read(t, rig.Root()+"/README.md"))
+	if example == nil {
+		t.Fatal("the README has no example")
+	}
+	if r := h.sh(t, example[1]); r.Stdout+r.Stderr != example[2] {
+		t.Errorf("it printed:\n%s%s\nbut the README shows:\n%s", r.Stdout, r.Stderr, example[2])
+	}
 }

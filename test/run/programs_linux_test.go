@@ -53,7 +53,7 @@ func TestProgramsWorkUnchanged(t *testing.T) {
 		serve("/npm/tiny.tgz", "application/gzip", []byte(read(t, h.home+"/tiny.tgz")))
 		serve("/npm/tiny", "application/json", []byte(`{"name":"tiny","dist-tags":{"latest":"1.0.0"},
 			"versions":{"1.0.0":{"name":"tiny","version":"1.0.0","dist":{"tarball":"https://ok.example/npm/tiny.tgz"}}}}`))
-		h.sh(t, "cd app; echo {} >package.json; "+run+"-- npm install --no-audit --no-update-notifier --registry https://ok.example/npm/ tiny && node node_modules/tiny").want(0, "installed")
+		h.sh(t, "cd app; echo {} >package.json; "+run+"-- npm install --globalconfig /dev/null --fetch-retries 0 --no-audit --no-update-notifier --registry https://ok.example/npm/ tiny && node node_modules/tiny").want(0, "installed")
 	})
 
 	t.Run("pip install", func(t *testing.T) {

@@ -27,6 +27,9 @@ func (h *host) newTerminal(t *testing.T) *terminal {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(term.screen())
+			for _, pid := range term.processes() {
+				t.Log("process", pid, "is in state", state(pid))
+			}
 		}
 		server.Stop(t)
 	})
@@ -108,8 +111,11 @@ func TestInATerminal(t *testing.T) {
 				term.do("send-keys " + suspend)
 				rig.Eventually(t, "the job to stop", func() bool {
 					all := term.processes()
-					return state(all[len(all)-1]) == "T" && state(all[len(all)-3]) == "T"
+					guard, command := state(all[len(all)-3]), state(all[len(all)-1])
+					return guard == "T" && command == "T"
 				})
+				// A script stops before the program has left the screen, which then takes the first prompt with it.
+				term.enter("")
 				term.awaitPrompt()
 				h.sh(t, "dnsguard allow ok.example").want(1, "suspended")
 				term.enter("fg")
@@ -143,7 +149,7 @@ func TestInATerminal(t *testing.T) {
 		term.await("sleep2")
 		term.do("send-keys C-z")
 		term.await("Stopped")
-		term.enter("kill -KILL %1; wait; exit 3")
+		term.enter("disown %1; exit 3")
 		term.await("left with 3")
 		term.enter("again")
 		term.await("read again")

@@ -46,7 +46,7 @@ func newDialer(target string) (*dialer, error) {
 	return d, err
 }
 
-// dial goes through the HTTP proxy whose address is in PROBE_PROXY, if there is one.
+// dial goes through an HTTP proxy, if PROBE_PROXY names the variable that holds its URL.
 func (d *dialer) dial(order byte) (conn net.Conn, err error) {
 	if d.addr != "" {
 		conn, err = (&net.Dialer{KeepAlive: -1}).Dial("tcp", d.addr)
@@ -60,7 +60,7 @@ func (d *dialer) dial(order byte) (conn net.Conn, err error) {
 }
 
 func (d *dialer) tunnel() (net.Conn, error) {
-	proxy, err := url.Parse(os.Getenv("PROBE_PROXY"))
+	proxy, err := url.Parse(os.Getenv(os.Getenv("PROBE_PROXY")))
 	if err != nil {
 		return nil, err
 	}
