@@ -133,7 +133,7 @@ func (c *Config) CheckClientsLimited(word string) error {
 
 func limitsClients(p *policy.ProfileSpec) bool {
 	for _, ranges := range p.From {
-		if !ranges.LookupPrefix(netip.MustParsePrefix("0.0.0.0/0")) && !ranges.LookupPrefix(netip.MustParsePrefix("::/0")) {
+		if !ranges.Covers(netip.MustParsePrefix("0.0.0.0/0")) && !ranges.Covers(netip.MustParsePrefix("::/0")) {
 			return true
 		}
 	}

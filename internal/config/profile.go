@@ -6,8 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/gaissmai/bart"
-
+	"github.com/dnsguard/dnsguard/internal/cidr"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -76,7 +75,7 @@ func parseProfile(c *Config, l *Line) error {
 func parseFrom(p *policy.ProfileSpec, l *Line) error {
 	if !strings.EqualFold(l.Args[0], "metadata") {
 		prefixes, err := parseEach(l.Args, policy.ParseCIDR)
-		ranges := new(bart.Lite)
+		ranges := new(cidr.Set)
 		for _, prefix := range prefixes {
 			ranges.Insert(prefix)
 		}

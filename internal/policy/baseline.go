@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/gaissmai/bart"
+	"github.com/dnsguard/dnsguard/internal/cidr"
 )
 
 // Kind says which exception, if any, can open a range.
@@ -87,8 +87,8 @@ var baseline = []Range{
 	entry("ff00::/8", Reserved, "multicast", "RFC 4291"),
 }
 
-var baselineTable = func() *bart.Table[*Range] {
-	table := new(bart.Table[*Range])
+var baselineTable = func() *cidr.Table[*Range] {
+	table := new(cidr.Table[*Range])
 	for i := range baseline {
 		table.Insert(baseline[i].Prefix, &baseline[i])
 	}
@@ -108,7 +108,7 @@ func withheldRange(addr netip.Addr) *Range {
 
 // enclosing returns the narrowest baseline range that holds all of prefix, or nil.
 func enclosing(prefix netip.Prefix) *Range {
-	r, _ := baselineTable.LookupPrefix(prefix)
+	_, r, _ := baselineTable.LookupPrefix(prefix)
 	return r
 }
 

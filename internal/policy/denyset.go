@@ -5,8 +5,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/gaissmai/bart"
-
+	"github.com/dnsguard/dnsguard/internal/cidr"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -19,7 +18,7 @@ type DenySet struct {
 
 	// Only a list has these.
 	partial map[verdict.Host][]partialDenial
-	ranges  bart.Table[uint32] // the line of each
+	ranges  cidr.Table[uint32] // the line of each
 }
 
 const belowOnly = 1
@@ -109,7 +108,7 @@ func (s *DenySet) matchPartial(host verdict.Host, rule *verdict.Rule) bool {
 
 // matchRange finds the narrowest range of a list that holds all of prefix.
 func (s *DenySet) matchRange(prefix netip.Prefix, rule *verdict.Rule) bool {
-	found, line, ok := s.ranges.LookupPrefixLPM(prefix)
+	found, line, ok := s.ranges.LookupPrefix(prefix)
 	if ok {
 		*rule = s.listed(verdict.RuleDenyCIDR, found.String(), int(line))
 	}

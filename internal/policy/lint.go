@@ -146,7 +146,7 @@ func (p *Profile) lintRanges(prefixes ...netip.Prefix) (text string) {
 	for _, prefix := range prefixes {
 		text = ""
 		for _, table := range p.denyCIDR {
-			if rule, ok := table.LookupPrefix(prefix); ok {
+			if _, rule, ok := table.LookupPrefix(prefix); ok {
 				text = fmt.Sprintf("is dead: %s wins over it", rule)
 			}
 		}

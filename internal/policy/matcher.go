@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/gaissmai/bart"
+	"github.com/dnsguard/dnsguard/internal/cidr"
 )
 
 // profileID is a place in Policy.Profiles, counted from 1. The zero value is no profile.
@@ -15,7 +15,7 @@ type matcher struct {
 	profiles []*ProfileSpec
 	// candidates gives, for the narrowest range that holds an address, the
 	// profiles whose CIDR lines all hold it, so that no query scans them all.
-	candidates bart.Table[[]profileID]
+	candidates cidr.Table[[]profileID]
 }
 
 // newMatcher prepares the from lines of a Spec.
@@ -36,7 +36,7 @@ func newMatcher(spec *Spec) *matcher {
 func (m *matcher) add(prefix netip.Prefix) {
 	var ids []profileID
 	for i, profile := range m.profiles {
-		if !slices.ContainsFunc(profile.From, func(line *bart.Lite) bool { return !line.LookupPrefix(prefix) }) {
+		if !slices.ContainsFunc(profile.From, func(line *cidr.Set) bool { return !line.Covers(prefix) }) {
 			if ids = append(ids, profileID(i+1)); profile.Labels == nil {
 				break
 			}

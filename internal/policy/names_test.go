@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gaissmai/bart"
 	"pgregory.net/rapid"
 
+	"github.com/dnsguard/dnsguard/internal/cidr"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -113,7 +113,7 @@ func TestMatcherAgainstScan(t *testing.T) {
 		for _, from := range lines {
 			profile := new(ProfileSpec)
 			for _, line := range from {
-				ranges := new(bart.Lite)
+				ranges := new(cidr.Set)
 				for _, cidr := range line {
 					ranges.Insert(must(ParseCIDR(cidr)))
 				}

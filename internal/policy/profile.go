@@ -5,8 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gaissmai/bart"
-
+	"github.com/dnsguard/dnsguard/internal/cidr"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -22,7 +21,7 @@ type Profile struct {
 	groups       []*Group
 	allow        []*AllowSet
 	deny         []*DenySet
-	denyCIDR     []*bart.Table[*verdict.Rule]
+	denyCIDR     []*cidr.Table[*verdict.Rule]
 	denyRanges   []*DenySet // the lists that have addresses
 	ports        verdict.Ports
 	nat64        []netip.Prefix
@@ -180,7 +179,7 @@ func (p *Profile) Rules() (rules []verdict.Rule) {
 		}
 	}
 	for _, g := range p.groups {
-		for _, rule := range g.DenyCIDR.AllSorted() {
+		for _, rule := range g.DenyCIDR.All() {
 			rules = append(rules, *rule)
 		}
 		for _, literal := range g.Literals {

@@ -4,8 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/gaissmai/bart"
-
+	"github.com/dnsguard/dnsguard/internal/cidr"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -54,13 +53,13 @@ func (p *Profile) Literals() []Span {
 func (p *Profile) edges(prefixes []netip.Prefix) []netip.Addr {
 	// A list may have millions of ranges, of which only those that meet a literal matter.
 	// An IPv6 literal can meet an IPv4 range through NAT64 or 6to4.
-	var literals bart.Lite
+	var literals cidr.Set
 	for _, prefix := range prefixes {
 		literals.Insert(prefix)
 	}
 	for _, list := range p.denyRanges {
 		for prefix := range list.ranges.All() {
-			if literals.OverlapsPrefix(prefix) || prefix.Addr().Is4() && literals.Size6() > 0 {
+			if literals.Overlaps(prefix) || prefix.Addr().Is4() && literals.Overlaps(netip.MustParsePrefix("::/0")) {
 				prefixes = append(prefixes, prefix)
 			}
 		}

@@ -4,8 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/gaissmai/bart"
-
+	"github.com/dnsguard/dnsguard/internal/cidr"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -21,7 +20,7 @@ type Spec struct {
 type ProfileSpec struct {
 	Name   string
 	At     verdict.Origin
-	From   []*bart.Lite // one set of ranges for each "from CIDR" line
+	From   []*cidr.Set // one set of ranges for each "from CIDR" line
 	Labels []LabelMatch
 	// Direct says that the profile's clients get real addresses, and not the gateway's.
 	Direct bool
@@ -73,7 +72,7 @@ type Group struct {
 	Allow      AllowSet
 	Deny       DenySet
 	Lists      []ListUse
-	DenyCIDR   bart.Table[*verdict.Rule]
+	DenyCIDR   cidr.Table[*verdict.Rule]
 	Literals   []Literal
 	Unlisted   Unlisted
 	UnlistedAt verdict.Origin
@@ -81,7 +80,7 @@ type Group struct {
 	PortsAt    verdict.Origin
 	Action     Action
 
-	literalsAt bart.Table[[]int] // places in Literals, by range
+	literalsAt cidr.Table[[]int] // places in Literals, by range
 }
 
 // ListUse is an allow_file or deny_file line.
