@@ -4,16 +4,12 @@ import (
 	"errors"
 	"fmt"
 	golog "log"
-	"net/netip"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"k8s.io/client-go/rest"
 
-	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/kube/egress"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/service"
@@ -27,8 +23,36 @@ type inspection struct {
 	plan  *service.Plan
 }
 
-// kubernetesBlock finds the brace that opens the kubernetes plugin's options.
-var kubernetesBlock = regexp.MustCompile(`(?m)^[ \t]*kubernetes\s[^\n#{]*\{`)
+// offlineInput is a Corefile whose kubernetes plugin gets an endpoint that nothing dials.
+type offlineInput struct{ caddy.Input }
+
+// setupKubernetes is the plugin's own setup, but it lets an offlineInput load outside a cluster.
+func setupKubernetes(c *caddy.Controller) error {
+	if _, offline := c.Get(chainKey{}).(*chain).text.(offlineInput); offline {
+		var tokens []caddyfile.Token
+		for c.Next() {
+			tokens = append(tokens, caddyfile.Token{File: c.File(), Line: c.Line(), Text: c.Val()})
+		}
+		last := tokens[len(tokens)-1]
+		add := func(lines int, text string) {
+			tokens = append(tokens, caddyfile.Token{File: last.File, Line: last.Line + lines, Text: text})
+		}
+		if last.Text == "}" {
+			tokens = tokens[:len(tokens)-1]
+		} else {
+			add(0, "{")
+		}
+		add(1, "endpoint")
+		add(1, "http://unused.invalid")
+		add(2, "}")
+		c.Dispenser = caddyfile.NewDispenserTokens(last.File, tokens)
+	}
+	setup, err := caddy.DirectiveAction(serverType, "kubernetes")
+	if err != nil {
+		return err
+	}
+	return setup(c)
+}
 
 // inspect loads the Corefile at path for a subcommand. Outside a cluster the
 // kubernetes plugin does not even load; for a subcommand that never resolves,
@@ -41,8 +65,7 @@ func inspect(path string, resolves bool) (*inspection, error) {
 	golog.SetFlags(0)
 	ch, err := loadChain(text)
 	if errors.Is(err, rest.ErrNotInCluster) && !resolves {
-		offline := kubernetesBlock.ReplaceAll(text.Body(), []byte("$0 endpoint http://unused.invalid"))
-		ch, err = loadChain(caddy.CaddyfileInput{Contents: offline, Filepath: path, ServerTypeName: serverType})
+		ch, err = loadChain(offlineInput{text})
 	}
 	switch {
 	case errors.Is(err, rest.ErrNotInCluster):
@@ -80,49 +103,4 @@ func (in *inspection) Rules() map[string][]verdict.Rule {
 		}
 	}
 	return rules
-}
-
-// explanation is the verdict that one profile gets.
-type explanation struct {
-	Profile *policy.Profile
-	// OpenByDefault says that the first allow line would deny every other name.
-	OpenByDefault bool
-	Verdict       engine.Verdict
-}
-
-// Explain judges a target as the server would, through the Corefile's own
-// upstream: for the named profile, or for each if the name is empty.
-func (in *inspection) Explain(profileName string, target verdict.Target) ([]*explanation, error) {
-	e, err := in.plan.Engine(target.Name())
-	if err != nil {
-		return nil, err
-	}
-	if err := checkNotFenced(); err != nil {
-		return nil, err
-	}
-	if err := in.chain.startUpstream(); err != nil {
-		return nil, err
-	}
-	settings := e.Settings()
-	for _, w := range slices.Concat(settings.Policy.Hazards(), in.chain.guards.Warnings) {
-		clog.NewWithPlugin("guard").Warningf("%s: %s", w.At, w.Text)
-	}
-	var found []*explanation
-	var names []string
-	for _, profile := range settings.Policy.Profiles {
-		names = append(names, profile.Name)
-		if profileName == "" || strings.EqualFold(profileName, profile.Name) {
-			x := &explanation{Profile: profile, OpenByDefault: service.UnlistedByDefault(settings, policy.UnlistedAllow)}
-			e.Judge(engine.Client{Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1}), As: &engine.Identity{Profile: profile}}, target, &x.Verdict)
-			found = append(found, x)
-		}
-	}
-	switch {
-	case found != nil:
-		return found, nil
-	case names[0] == "":
-		return nil, errors.New("the guard has no profiles: leave out -profile")
-	default:
-		return nil, fmt.Errorf("the guard has no profile %q: it has %s", profileName, strings.Join(names, ", "))
-	}
 }

@@ -44,5 +44,5 @@ func init() {
 		"guard",
 		"local", "dns64", "cache", "tls", "template", "hosts", "kubernetes", "file", "forward", "view",
 	}
-	registerDirectives(map[string]caddy.SetupFunc{"guard": guard.Setup, "reload": setupReload})
+	registerDirectives(map[string]caddy.SetupFunc{"guard": guard.Setup, "reload": setupReload, "kubernetes": setupKubernetes})
 }

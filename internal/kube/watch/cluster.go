@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -141,10 +142,15 @@ func (c *Cluster) setPolicy(key types.NamespacedName, object *api.EgressPolicy) 
 	})
 }
 
+// objects returns the namespace's EgressPolicies, by name.
+func (ns *namespace) objects() []*egress.Object {
+	return slices.SortedFunc(maps.Values(ns.policies), func(a, b *egress.Object) int { return strings.Compare(a.Name, b.Name) })
+}
+
 // admitted returns the namespace's EgressPolicies that are in force.
 func (ns *namespace) admitted() []*egress.Object {
 	if ns.inForce == nil && len(ns.policies) > 0 {
-		inForce, _ := egress.Admit(slices.Collect(maps.Values(ns.policies)))
+		inForce, _ := egress.Admit(ns.objects())
 		ns.inForce = append([]*egress.Object{}, inForce...)
 	}
 	return ns.inForce
