@@ -166,6 +166,43 @@ func TestBodiesStreamBothWays(t *testing.T) {
 	far.expectRest("") // so a server learns that nobody waits for its answer
 }
 
+func TestAnEarlyAnswerOutlivesTheServersReset(t *testing.T) {
+	const tooLarge = "HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n"
+	head := crlf("PUT / HTTP/1.1|Host: ok.example|Content-Length: 1000000000||")
+	b := newBench(t)
+	server := b.allow("ok.example")
+	for range 20 {
+		client := b.dial(b.named, head)
+		go func() { _, _ = client.Write(make([]byte, 1<<20)) }()
+		_ = b.accept(server).expect(head + "\x00").send(tooLarge).Close()
+		client.expect(tooLarge).rest()
+	}
+}
+
+func TestAHeadMustComeInTimeButAnIdleConnectionStays(t *testing.T) {
+	t.Parallel()
+	b := newBench(t)
+	server := b.allow("ok.example")
+	hello := helloTo("ok.example")
+	idleTLS := b.dial(b.named, hello)
+	farTLS := b.accept(server).expect(hello)
+	idleHTTP := b.dial(b.named, get)
+	farHTTP := b.accept(server).expect(get).send(ok)
+	slowSecond := b.dial(b.named, get+get[:20])
+	b.accept(server).expect(get).send(ok)
+	silent, slowHello := b.dial(b.named, ""), b.dial(b.named, hello[:100])
+
+	silent.expectRest("[reset]")
+	slowHello.expectRest(accessDenied)
+	if got := slowSecond.expect(ok).rest(); !strings.HasSuffix(got, "did not come within 10s.\n") {
+		t.Errorf("got %q", got)
+	}
+	idleTLS.send("more")
+	farTLS.expect("more")
+	idleHTTP.expect(ok).send(get)
+	farHTTP.expect(get)
+}
+
 func TestAnUpgradeIsATunnelOnlyAfter101(t *testing.T) {
 	upgrade := crlf("GET / HTTP/1.1|Host: ok.example|Connection: Upgrade|Upgrade: websocket||")
 	b := newBench(t)

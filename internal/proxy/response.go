@@ -127,10 +127,7 @@ func (r *responder) parse(req *request) (status int, length int64, err error) {
 		_, err = io.Copy(io.Discard, response.Body)
 	}
 	parsed := int64(r.offset - reader.Buffered())
-	switch {
-	case r.session.broken.Load():
-		return 0, 0, io.ErrUnexpectedEOF
-	case err != nil || length > untilEOF-parsed:
+	if err != nil || length > untilEOF-parsed {
 		return 0, 0, errUnframed
 	}
 	return response.StatusCode, parsed + length, nil

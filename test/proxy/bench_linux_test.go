@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -33,7 +32,7 @@ var firstCore = []string{"taskset", "-c", "0"}
 type subject struct {
 	name string
 	entry
-	pid int // 0 for none
+	pid int
 }
 
 func newBench(b *testing.B) *sites.World {
@@ -60,9 +59,6 @@ func startBenchGuard(b *testing.B, w *sites.World, lines string) *rig.Guard {
 }
 
 func cpuSeconds(b *testing.B, pid int) (seconds float64) {
-	if pid == 0 {
-		return 0
-	}
 	threads, err := procfs.AllThreads(pid)
 	if err != nil {
 		b.Fatal(err)
@@ -102,11 +98,8 @@ func compare(b *testing.B, unit string, clients int, work load, subjects ...subj
 	for i, s := range subjects {
 		slices.Sort(rates[i])
 		slices.Sort(perCore[i])
-		fmt.Printf("%-16s %2d clients %7.0f %s/s (%.0f to %.0f)", s.name, clients, rates[i][rounds/2], unit, rates[i][0], rates[i][rounds-1])
-		if s.pid != 0 {
-			fmt.Printf(", %.0f for each second of its CPU time", perCore[i][rounds/2])
-		}
-		fmt.Println()
+		fmt.Printf("%-16s %7.0f %s/s (%.0f to %.0f), %.0f for each second of its CPU time\n",
+			s.name, rates[i][rounds/2], unit, rates[i][0], rates[i][rounds-1], perCore[i][rounds/2])
 	}
 }
 
@@ -161,7 +154,7 @@ backend bulk
 	cmd.Stdout = log
 	s := subject{name, entry{addr: addr}, rig.Spawn(b, cmd).Cmd.Process.Pid}
 	rig.Eventually(b, "HAProxy", func() bool {
-		conn, err := s.dial("")
+		conn, err := s.dial()
 		return err == nil && conn.Close() == nil
 	})
 	return s
@@ -176,25 +169,6 @@ func BenchmarkGatewayBesideHAProxy(b *testing.B) {
 	haproxy := startHAProxy(b, "HAProxy", "")
 	compare(b, "connections", 32, connections, gateway, haproxy)
 	compare(b, "MB", 4, megabytes, gateway, haproxy, startHAProxy(b, "HAProxy, splice", "option splice-response"))
-}
-
-// BenchmarkFence measures what the fence's proxy adds to a connection. An allow_literal line keeps one out of it.
-func BenchmarkFence(b *testing.B) {
-	if !rig.InNamespace(b) {
-		return
-	}
-	w := newBench(b)
-	for _, variant := range []struct{ name, lines string }{{"by address", "allow_literal 93.184.216.0/24\nfence"}, {"by name", "fence"}} {
-		g := startBenchGuard(b, w, variant.lines)
-		s := subject{name: variant.name}
-		if !strings.Contains(variant.lines, "allow_literal") {
-			s.pid = g.Cmd.Process.Pid
-		}
-		compare(b, "connections", 1, connections, s)
-		compare(b, "connections", 32, connections, s)
-		compare(b, "MB", 4, megabytes, s)
-		g.Stop(b)
-	}
 }
 
 // BenchmarkIdleConnections opens 10,000 tunnels, or as many as the limit on open files lets a guard have.
@@ -216,7 +190,7 @@ func BenchmarkIdleConnections(b *testing.B) {
 	hello, buf := clientHello(idleHost), make([]byte, answerSize)
 	for i := range count {
 		client := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 1, byte(i % 100)}), 0)
-		conn, err := entry{addr, true, client}.greet(idleHost, idleAddr, hello, buf)
+		conn, err := entry{addr, true, client}.greet(idleHost, hello, buf)
 		if err != nil {
 			b.Fatal(i, err)
 		}

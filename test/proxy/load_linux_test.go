@@ -63,7 +63,7 @@ func serveLoad(tb testing.TB, w *sites.World) {
 func clientHello(host string) []byte {
 	near, far := net.Pipe()
 	defer far.Close()
-	go func() { _ = tls.Client(near, &tls.Config{ServerName: host}).Handshake() }()
+	go func() { _ = tls.Client(near, &tls.Config{ServerName: host, InsecureSkipVerify: true}).Handshake() }()
 	hello := make([]byte, 16<<10)
 	n, _ := far.Read(hello)
 	return hello[:n]
@@ -71,17 +71,14 @@ func clientHello(host string) []byte {
 
 // entry is where a load sends its connections.
 type entry struct {
-	addr     string // empty to dial the host's own address
-	explicit bool   // it is an HTTP proxy
+	addr     string
+	explicit bool // it is an HTTP proxy
 	from     netip.AddrPort
 }
 
-func (e entry) dial(hostAddr string) (*net.TCPConn, error) {
-	if e.addr != "" {
-		hostAddr = e.addr
-	}
+func (e entry) dial() (*net.TCPConn, error) {
 	dialer := net.Dialer{KeepAlive: -1}
-	conn, err := dialer.DialTCP(context.Background(), "tcp", e.from, netip.MustParseAddrPort(hostAddr))
+	conn, err := dialer.DialTCP(context.Background(), "tcp", e.from, netip.MustParseAddrPort(e.addr))
 	if err == nil {
 		err = conn.SetDeadline(time.Now().Add(rig.Patience))
 	}
@@ -89,8 +86,8 @@ func (e entry) dial(hostAddr string) (*net.TCPConn, error) {
 }
 
 // greet connects to a host, sends its hello and reads the first KiB of the answer.
-func (e entry) greet(host, addr string, hello, buf []byte) (*net.TCPConn, error) {
-	conn, err := e.dial(addr + ":443")
+func (e entry) greet(host string, hello, buf []byte) (*net.TCPConn, error) {
+	conn, err := e.dial()
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +110,7 @@ type load func(e entry, until time.Time) (float64, error)
 func connections(e entry, until time.Time) (n float64, err error) {
 	hello, buf := clientHello(shortHost), make([]byte, answerSize)
 	for ; time.Now().Before(until); n++ {
-		conn, err := e.greet(shortHost, shortAddr, hello, buf)
+		conn, err := e.greet(shortHost, hello, buf)
 		if err != nil {
 			return n, err
 		}
@@ -127,7 +124,7 @@ func connections(e entry, until time.Time) (n float64, err error) {
 
 func megabytes(e entry, until time.Time) (mb float64, err error) {
 	buf := make([]byte, 1<<20)
-	conn, err := e.greet(bulkHost, bulkAddr, clientHello(bulkHost), buf)
+	conn, err := e.greet(bulkHost, clientHello(bulkHost), buf)
 	if err != nil {
 		return 0, err
 	}
@@ -146,7 +143,7 @@ func megabytes(e entry, until time.Time) (mb float64, err error) {
 }
 
 func requests(e entry, until time.Time) (n float64, err error) {
-	conn, err := e.dial(shortAddr + ":80")
+	conn, err := e.dial()
 	if err != nil {
 		return 0, err
 	}
