@@ -15,7 +15,7 @@ import (
 
 const (
 	smallWorkers = 3
-	// largeWorkers is one, because a page of 10 MB takes about 250 MB to convert.
+	// largeWorkers is one, because a page of 10 MB can take hundreds of MB to convert.
 	largeWorkers = 1
 )
 
@@ -110,9 +110,9 @@ func (w *worker) convert(j job) (c content, healthy bool, err error) {
 	// If the search for the article passes a limit, the whole page serves.
 	healthy = !j.FindArticle || w.results.Decode(&article) == nil
 	if length := article.End - article.Start; length > 0 && length < len(c.Text) {
-		c.Text = c.Text[article.Start:article.End]
+		c.Text = strings.Clone(c.Text[article.Start:article.End]) // The cache counts only this part.
 		c.Notes = append(c.Notes, articleNote)
 	}
-	c.Text = strings.Clone(whole.TitleLine + c.Text) // The cache counts only this part.
+	c.Text = whole.TitleLine + c.Text
 	return c, healthy, nil
 }

@@ -67,8 +67,10 @@ func (d document) decode() (content, error) {
 		return content{}, failure(fmt.Sprintf("the content is not text but %.100s", d.mediaType()))
 	}
 	enc, name, guessed := d.encoding()
-	text, err := enc.NewDecoder().Bytes(d.Body)
-	c := content{Text: strings.TrimPrefix(string(text), "\ufeff")}
+	var text strings.Builder
+	text.Grow(len(d.Body))
+	_, err := io.Copy(&text, enc.NewDecoder().Reader(bytes.NewReader(d.Body)))
+	c := content{Text: strings.TrimPrefix(text.String(), "\ufeff")}
 	if guessed {
 		c.Notes = append(c.Notes, "The page is not UTF-8 and was read as "+name+", so letters beyond ASCII may be wrong.")
 	}
