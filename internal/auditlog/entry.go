@@ -80,7 +80,7 @@ func EntryOf(d *verdict.Decision, at time.Time) *Entry {
 func (e *Entry) IsDecision() bool { return e.Form == Decision || e.Form == ClientDecision }
 
 // IsConnection reports whether a decision is about a connection, and not a lookup or a URL.
-func (e *Entry) IsConnection() bool { return e.Protocol != "" || e.Form == Decision && e.Qtype == "" }
+func (e *Entry) IsConnection() bool { return e.Protocol != "" || e.Reason == verdict.ConnectionBlocked }
 
 // Failed reports whether a decision says "deny" only because there was no answer to give.
 func (e *Entry) Failed() bool { return e.Reason == verdict.NoSuchHost || e.Reason.Transient() }

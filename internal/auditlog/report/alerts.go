@@ -2,12 +2,10 @@ package report
 
 import (
 	"cmp"
-	"hash/maphash"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
-	"unsafe"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -34,11 +32,10 @@ type alerts struct {
 	// kept apart, so that a flood of the others cannot crowd them out.
 	turned, inward *simplelru.LRU[uint64, *Rebind] // by the hash of the host
 	forgot         bool                            // one of them was full
-	metadata       tally                           // by agent, host and address
-	named          bloomFilter
-	domains        tally // distinct names, by agent and domain
+	metadata       counts                          // by agent, host and address
+	domains        counts                          // distinct names, by agent and domain
 
-	key []byte
+	keys joiner
 }
 
 func (a *alerts) init() {
@@ -47,45 +44,33 @@ func (a *alerts) init() {
 	a.inward, _ = simplelru.NewLRU(maxRebinds, evicted)
 }
 
-// join makes one key of several texts. It lasts until the next call.
-func (a *alerts) join(parts ...string) string {
-	a.key = a.key[:0]
-	for _, part := range parts {
-		a.key = append(append(a.key, part...), separator...)
-	}
-	return unsafe.String(&a.key[0], len(a.key))
-}
-
-// separator is a byte that no guard writes.
-const separator = "\xff"
-
-func split(key auditlog.Text) (parts []auditlog.Text) {
-	for part := range strings.SplitSeq(string(key), separator) {
-		parts = append(parts, auditlog.Text(part))
-	}
-	return parts
-}
-
-// see takes a line. One from before the window only tells that a host was public.
-func (a *alerts) see(e *auditlog.Entry, inWindow bool) {
-	host := maphash.String(seed, e.Host)
-	passed := e.Outcome == verdict.Allow || e.Outcome == verdict.WouldDeny
-	if passed && len(e.Resolved) > 0 && !strings.HasPrefix(e.Rule, string(verdict.RuleAllowPrivate)) {
+// seePublic notes when a host was given public addresses. It also takes the lines that a filter leaves out.
+func (a *alerts) seePublic(e *auditlog.Entry, host uint64) {
+	private := strings.HasPrefix(e.Rule, string(verdict.RuleAllowPrivate)) || strings.HasPrefix(e.Rule, string(verdict.RuleAllowService))
+	if passed(e) && len(e.Resolved) > 0 && !private {
 		a.public.add(host, uint32(e.Time.Unix()))
 	}
-	if !inWindow {
-		return
-	}
+}
+
+func passed(e *auditlog.Entry) bool {
+	return e.Outcome == verdict.Allow || e.Outcome == verdict.WouldDeny
+}
+
+// see takes a decision with the hash of its host. newPair says that its agent has not named that host before.
+func (a *alerts) see(e *auditlog.Entry, host uint64, newPair bool) {
 	if e.Inward() {
 		a.seeInward(e, host)
 	}
-	if !passed {
+	if !passed(e) {
 		if target := metadataTarget(e); target != "" {
-			a.metadata.add(a.join(e.Who(), e.Host, target), e.Count)
+			a.metadata.add(a.keys.join(e.Who(), e.Host, target), e.Count)
 		}
 	}
-	if domain := string(policy.Owner(verdict.Host(e.Host))); domain != "" && domain != e.Host && a.named.isNew(host+31*maphash.String(seed, e.Who())) {
-		a.domains.add(a.join(e.Who(), domain), 1)
+	if !newPair {
+		return
+	}
+	if domain := string(policy.Owner(verdict.Host(e.Host))); domain != "" && domain != e.Host {
+		a.domains.add(a.keys.join(e.Who(), domain), 1)
 	}
 }
 
@@ -110,6 +95,9 @@ func (a *alerts) seeInward(e *auditlog.Entry, hash uint64) {
 func metadataTarget(e *auditlog.Entry) string {
 	if isMetadata(e.Host) || slices.Contains(metadataNames, e.Host) {
 		return e.Host
+	}
+	if isMetadata(e.Address) {
+		return e.Address
 	}
 	if i := slices.IndexFunc(e.Resolved, isMetadata); i >= 0 {
 		return e.Resolved[i]
@@ -143,12 +131,12 @@ func (a *alerts) fill(r *Report) {
 	}
 	slices.SortFunc(r.Rebinds, func(a, b Rebind) int { return cmp.Or(b.InwardAt.Compare(a.InwardAt), cmp.Compare(a.Host, b.Host)) })
 	for _, row := range a.metadata.rows() {
-		parts := split(row.Name)
+		parts := split(string(row.Name))
 		r.Metadata = append(r.Metadata, Attempt{parts[0], parts[1], parts[2], row.Count})
 	}
 	for _, row := range a.domains.rows() {
 		if row.Count >= manyNames {
-			parts := split(row.Name)
+			parts := split(string(row.Name))
 			r.ManyNames = append(r.ManyNames, Spread{parts[0], parts[1], row.Count})
 		}
 	}

@@ -1,8 +1,8 @@
 package report
 
-// A part grows fourfold, three times. Then all together hold 12 million hosts in 112 MB.
+// A part grows fourfold, three times. Then all together hold 11 million hosts in 101 MB.
 const (
-	firstSlots = 53
+	firstSlots = 48
 	maxPerPart = firstSlots * 4 * 4 * 4 * 7 / 8
 )
 

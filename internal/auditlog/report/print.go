@@ -6,16 +6,18 @@ import (
 	"io"
 	"text/tabwriter"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 // Print writes the report for people, with at most top rows in a table; 0 is all.
 func (r *Report) Print(w io.Writer, top int) error {
-	if r.Lines == 0 && r.Dropped == 0 {
+	if r.Empty() {
 		_, err := fmt.Fprintln(w, "No decisions to report.")
 		return err
 	}
 	p := printer{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0), top}
-	if len(r.Rebinds)+len(r.Metadata)+len(r.ManyNames) == 0 && r.Dropped == 0 {
+	if r.Alerts() == 0 {
 		fmt.Fprint(p, "Nothing needs a look.\n\n")
 	}
 	table(p, "Needs a look: public, then resolved inward", "HOST\tPUBLIC\tINWARD\tAGENT\tRULE", r.Rebinds, func(x Rebind) string {
@@ -27,10 +29,17 @@ func (r *Report) Print(w io.Writer, top int) error {
 	table(p, "Needs a look: many names under one domain", "NAMES\tAGENT\tDOMAIN", r.ManyNames, func(x Spread) string {
 		return fmt.Sprintf("%d\t%s\t%s", x.Names, x.Agent, x.Domain)
 	})
+	table(p, "Needs a look: sent far more than it returned", "SENT\tRECEIVED\tAGENT\tHOST", r.Uploads, func(x Upload) string {
+		return fmt.Sprintf("%s\t%s\t%s\t%s", Size(x.Sent), Size(x.Received), cmp.Or(x.Agent, "several"), x.Host)
+	})
 	if r.Dropped > 0 {
 		fmt.Fprintf(p, "Needs a look: the guard dropped %d decisions that it could not write.\n\n", r.Dropped)
 	}
 
+	table(p, "Hosts", "HOST\tSTATUS\tPORTS\tLOOKUPS\tCONNS\tDENIED\tSENT\tRECEIVED\tFIRST\tLAST\tAGENTS", r.Hosts, func(h *Host) string {
+		return fmt.Sprintf("%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\t%s", h.Host, h.Status, cmp.Or(h.PortList(), "-"),
+			h.Lookups, h.Connections, h.Denied, Size(h.Sent), Size(h.Received), r.Clock(h.First), r.Clock(h.Last), h.Agents)
+	})
 	table(p, "Denials by reason", "COUNT\tREASON", r.ByReason, Row.cells)
 	table(p, "Denials by host", "COUNT\tHOST", r.ByHost, Row.cells)
 	table(p, "Denials by agent", "COUNT\tAGENT", r.ByAgent, Row.cells)
@@ -47,7 +56,7 @@ func (r *Report) Print(w io.Writer, top int) error {
 	if r.ClientLibrary > 0 {
 		fmt.Fprintf(p, "Of those, from the client library: %d\n", r.ClientLibrary)
 	}
-	if r.Lines > 0 {
+	if !r.From.IsZero() {
 		fmt.Fprintf(p, "From %s to %s\n", stamp(r.From), stamp(r.To))
 	}
 	for _, note := range r.Notes {
@@ -77,5 +86,25 @@ func table[T any](p printer, title, header string, rows []T, cells func(T) strin
 }
 
 func (r Row) cells() string { return fmt.Sprintf("%d\t%s", r.Count, r.Name) }
+
+// Clock returns a time of the report in UTC, with as much of its date as tells it from the others.
+func (r *Report) Clock(t time.Time) string {
+	switch {
+	case r.From.Year() != r.To.Year():
+		return t.Format(time.DateTime)
+	case r.From.YearDay() != r.To.YearDay():
+		return t.Format("Jan 02 15:04:05")
+	default:
+		return t.Format(time.TimeOnly)
+	}
+}
+
+// Size returns a number of bytes for people, and "-" for none.
+func Size(bytes uint64) string {
+	if bytes == 0 {
+		return "-"
+	}
+	return humanize.Bytes(bytes)
+}
 
 func stamp(t time.Time) string { return t.Format(time.RFC3339) }

@@ -2,6 +2,7 @@
 package report
 
 import (
+	"hash/maphash"
 	"slices"
 	"time"
 
@@ -15,14 +16,19 @@ type Report struct {
 	Rebinds   []Rebind  `json:"rebinds"`
 	Metadata  []Attempt `json:"metadata_attempts"`
 	ManyNames []Spread  `json:"many_names"`
+	Uploads   []Upload  `json:"uploads"`
+
+	Hosts  []*Host  `json:"hosts"`
+	Agents []*Agent `json:"agents"`
 
 	From          time.Time `json:"from,omitzero"`
 	To            time.Time `json:"to,omitzero"`
 	Lines         uint64    `json:"lines"`
 	Decisions     uint64    `json:"decisions"`
 	Verdicts      Verdicts  `json:"verdicts"`
+	ByPolicy      uint64    `json:"policy_denials"` // the denials but for failed lookups
 	ClientLibrary uint64    `json:"client_library"` // of the decisions
-	Dropped       uint64    `json:"dropped"`        // beside the decisions, as gap lines own
+	Dropped       uint64    `json:"dropped"`        // beside the decisions, as gap lines state
 
 	ByReason   []Row    `json:"denials_by_reason"`
 	ByHost     []Row    `json:"denials_by_host"`
@@ -30,7 +36,19 @@ type Report struct {
 	ByRule     []Row    `json:"hits_by_rule"`
 	NeverFired []Unused `json:"never_fired,omitzero"` // nil if no rules were given
 	Notes      []string `json:"notes"`
+
+	// Options.Detailed asks for these.
+	Denials  []*Denial `json:"-"`
+	Timeline Timeline  `json:"-"`
 }
+
+// Alerts returns how many things need a look.
+func (r *Report) Alerts() int {
+	return len(r.Rebinds) + len(r.Metadata) + len(r.ManyNames) + len(r.Uploads) + int(min(r.Dropped, 1))
+}
+
+// Empty reports whether no line was selected.
+func (r *Report) Empty() bool { return r.From.IsZero() && r.Dropped == 0 }
 
 // Verdicts counts the decisions of each verdict.
 type Verdicts struct {
@@ -73,47 +91,76 @@ type Spread struct {
 
 // Options narrow or widen a report.
 type Options struct {
-	Since time.Time // leave out earlier lines
-	Rules Rules     // if not nil, name those that never fired
+	auditlog.Filter
+	Detailed bool  // also list each denial, and make a timeline
+	Rules    Rules // if not nil, name those that never fired
 }
 
 type builder struct {
 	Report
-	since                           time.Time
+	opts                            Options
+	pairs                           bloomFilter // of agent and host
 	alerts                          alerts
+	contacts                        contacts
+	denials                         denials
+	timeline                        timeline
 	rules                           ruleSet
 	outcomes                        [verdict.WouldDeny + 1]uint64
-	reasons, hosts, agents, matched tally
+	reasons, hosts, agents, matched counts
 }
 
 // Read makes the report of a log.
 func Read(in auditlog.Input, opts Options) (*Report, error) {
-	b := &builder{since: opts.Since, rules: newRuleSet(opts.Rules)}
+	b := &builder{opts: opts, rules: newRuleSet(opts.Rules)}
+	b.contacts.hosts.limit = hostBytes
 	b.alerts.init()
-	if err := in.Entries(b.see); err != nil {
+	err := in.Entries(func(e *auditlog.Entry) error {
+		b.see(e)
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
 	return b.finish(), nil
 }
 
-func (b *builder) see(e *auditlog.Entry) error {
-	inWindow := !e.Time.Before(b.since)
-	if !e.IsDecision() {
-		if e.Event == chain.Gap && inWindow {
+func (b *builder) see(e *auditlog.Entry) {
+	host := maphash.String(seed, e.Host)
+	if e.IsDecision() {
+		b.alerts.seePublic(e, host)
+	}
+	if !b.opts.Match(e) {
+		return
+	}
+	if e.Form == auditlog.Event {
+		if e.Event == chain.Gap {
 			b.Dropped += e.Count
 		}
-		return nil
+		return
 	}
-	b.alerts.see(e, inWindow)
-	if !inWindow {
-		return nil
-	}
-	b.Lines++
-	if b.Lines == 1 || e.Time.Before(b.From) {
+	if b.From.IsZero() || e.Time.Before(b.From) {
 		b.From = e.Time.UTC()
 	}
 	if e.Time.After(b.To) {
 		b.To = e.Time.UTC()
+	}
+	newPair := e.IsDecision() && e.Host != "" && b.pairs.isNew(host+31*maphash.String(seed, e.Who()))
+	b.contacts.see(e, newPair)
+	if !e.IsDecision() {
+		return
+	}
+	b.alerts.see(e, host, newPair)
+	b.count(e)
+	if b.opts.Detailed {
+		b.denials.see(e)
+		b.timeline.see(e)
+	}
+}
+
+func (b *builder) count(e *auditlog.Entry) {
+	b.Lines++
+	if e.ByPolicy() {
+		b.ByPolicy += e.Count
 	}
 	b.Decisions += e.Count
 	b.outcomes[e.Outcome] += e.Count
@@ -131,19 +178,23 @@ func (b *builder) see(e *auditlog.Entry) error {
 		b.matched.add(e.Rule, e.Count)
 		b.rules.see(e)
 	}
-	return nil
 }
 
 func (b *builder) finish() *Report {
 	r := b.Report // A copy, so that the tables can be freed.
-	r.Rebinds, r.Metadata, r.ManyNames, r.Notes = []Rebind{}, []Attempt{}, []Spread{}, []string{}
+	r.Rebinds, r.Metadata, r.ManyNames, r.Uploads, r.Notes = []Rebind{}, []Attempt{}, []Spread{}, []Upload{}, []string{}
 	r.Verdicts = Verdicts{b.outcomes[verdict.Allow], b.outcomes[verdict.Strip], b.outcomes[verdict.Deny], b.outcomes[verdict.WouldDeny]}
 	r.ByReason, r.ByHost, r.ByAgent, r.ByRule = b.reasons.rows(), b.hosts.rows(), b.agents.rows(), b.matched.rows()
 	r.NeverFired = b.rules.unused()
 	b.alerts.fill(&r)
+	b.contacts.fill(&r)
+	r.Denials, r.Timeline = b.denials.finish(), b.timeline.finish()
 
-	tallies := []*tally{&b.reasons, &b.hosts, &b.agents, &b.matched, &b.alerts.metadata, &b.alerts.domains}
-	if slices.ContainsFunc(tallies, func(t *tally) bool { return !t.exact() }) {
+	exact := []bool{
+		b.reasons.exact(), b.hosts.exact(), b.agents.exact(), b.matched.exact(), b.alerts.metadata.exact(), b.alerts.domains.exact(),
+		b.contacts.hosts.exact(), b.contacts.agents.exact(), b.contacts.flows.exact(), b.denials.exact(),
+	}
+	if slices.Contains(exact, false) {
 		r.Notes = append(r.Notes, "There are too many names to count each: rare ones are left out, and the counts by name are lower bounds.")
 	}
 	if len(r.NeverFired) > 0 && r.Verdicts.Allow == 0 {

@@ -19,9 +19,10 @@ func line(minute int, agent, host, fields string) string {
 }
 
 const (
-	public = `"verdict":"allow","matched_rule":"unlisted allow","resolved_ips":["93.184.216.34"],"count":1`
-	inward = `"verdict":"deny","reason":"private_ip_range","matched_rule":"baseline 10.0.0.0/8","resolved_ips":["10.0.0.5"],"count":2`
-	denied = `"verdict":"deny","reason":"domain_not_allowed","count":1`
+	public    = `"verdict":"allow","qtype":"A","matched_rule":"unlisted allow","resolved_ips":["93.184.216.34"],"count":1`
+	inward    = `"verdict":"deny","reason":"private_ip_range","matched_rule":"baseline 10.0.0.0/8","resolved_ips":["10.0.0.5"],"count":2`
+	connected = `"verdict":"allow","protocol":"tls","port":443,"count":2`
+	denied    = `"verdict":"deny","reason":"domain_not_allowed","count":1`
 )
 
 func read(t *testing.T, opts Options, lines ...string) *Report {
@@ -37,7 +38,7 @@ func minute(m int) time.Time { return time.Date(2027, 1, 2, 9, m, 0, 0, time.UTC
 
 func TestRebindsGoByTimeNotByPlace(t *testing.T) {
 	private := `"verdict":"allow","matched_rule":"allow_private db 10.0.0.0/8","resolved_ips":["10.0.0.5"]`
-	r := read(t, Options{Since: minute(2)},
+	r := read(t, Options{Filter: auditlog.Filter{Since: minute(2)}},
 		line(1, "a", "in-order", public), line(5, "a", "in-order", inward),
 		line(4, "b", "newest-first", inward), line(3, "a", "newest-first", public),
 		line(2, "a", "mended", inward), line(3, "a", "mended", public),
@@ -77,7 +78,7 @@ func TestManyNames(t *testing.T) {
 }
 
 func TestAFloodHidesNothing(t *testing.T) {
-	lines := []string{line(0, "a", "turned.example", public)}
+	lines := []string{line(0, "a", "turned.example", public), line(0, "a", "reached.example", connected)}
 	for i := range 200_000 {
 		if lines = append(lines, line(1, "a", "www.flood"+strconv.Itoa(i)+".example", inward)); i > 150_000 && i%50 == 0 {
 			lines = append(lines, line(1, "a", "often.example", denied), line(1, "a", strconv.Itoa(i)+".leak.example", denied))
@@ -87,7 +88,7 @@ func TestAFloodHidesNothing(t *testing.T) {
 	if top := r.ByHost[0]; top.Name != "often.example" || top.Count < 900 || top.Count > 999 {
 		t.Errorf("the most denied host is %+v", top)
 	}
-	if len(r.Rebinds) != 1 || len(r.ManyNames) != 1 || len(r.Notes) != 2 || r.ByReason[0].Count != 400_002 {
+	if len(r.Rebinds) != 1 || len(r.ManyNames) != 1 || len(r.Notes) != 2 || r.Hosts[0].Host != "reached.example" || r.ByReason[0].Count != 400_002 {
 		t.Errorf("got %+v %+v %q %+v", r.Rebinds, r.ManyNames, r.Notes, r.ByReason)
 	}
 }
