@@ -2,11 +2,12 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -18,39 +19,48 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/audit"
 	"github.com/dnsguard/dnsguard/internal/auditlog"
+	"github.com/dnsguard/dnsguard/internal/auditlog/page"
 	"github.com/dnsguard/dnsguard/internal/auditlog/report"
 	"github.com/dnsguard/dnsguard/internal/auditlog/suggest"
+	"github.com/dnsguard/dnsguard/internal/auditlog/tail"
 	"github.com/dnsguard/dnsguard/internal/auditlog/verify"
 )
 
 const auditUsage = `Usage:
-  dnsguard audit report [-since WHEN] [-conf FILE] [-top N] [-json] [FILE...]
-  dnsguard audit suggest [-since WHEN] [-profile NAME] [FILE...]
+  dnsguard audit report [FILTERS] [-json | -html] [-top N] [-conf FILE] [-fail-on-denial] [FILE...]
+  dnsguard audit tail [FILTERS] [-n N] [FILE]
+  dnsguard audit suggest [FILTERS] [-denied] [-format corefile|list|egresspolicy] [FILE...]
   dnsguard audit verify -key FILE [FILE...]
 
-report sums up a log, suggest writes allow rules for the hosts that no rule names,
-and verify checks the chain. With no FILE they read standard input. They skip other
-log lines, and the prefixes that kubectl and docker compose add.
+report says what was contacted and what needs a look, tail follows a log as it grows,
+suggest writes the rules that a run needed, and verify checks the chain. FILTERS are
+-since, -agent, -host and -profile. With no FILE they read standard input. They skip
+other log lines, and the prefixes that kubectl and docker compose add.
 
-Exit status: 0 done, or intact; 1 altered; 2 bad usage, or unreadable input.
+Exit status: 0 done, or intact; 1 altered, or a denial under -fail-on-denial;
+2 bad usage, or unreadable input.
 `
 
 // auditMemory has the garbage collector keep the process under 256 MB. The readers' tables are smaller still.
-const auditMemory = 170 << 20
+const auditMemory = 180 << 20
 
 // An auditCommand declares its flags, and returns what runs once they are set.
 type auditCommand func(*flag.FlagSet) func(in auditlog.Input, out io.Writer) error
 
-var auditCommands = map[string]auditCommand{"report": auditReport, "suggest": auditSuggest, "verify": auditVerify}
+var auditCommands = map[string]auditCommand{"report": auditReport, "tail": auditTail, "suggest": auditSuggest, "verify": auditVerify}
 
-var errAltered = errors.New("the log is not intact")
+var (
+	errAltered = errors.New("the log is not intact")
+	errDenials = errors.New("-fail-on-denial")
+)
 
 func runAudit(args []string) int {
 	if len(args) == 0 || auditCommands[args[0]] == nil {
-		if fmt.Fprint(os.Stderr, auditUsage); len(args) > 0 && slices.Contains([]string{"-h", "-help", "--help"}, args[0]) {
+		fmt.Fprint(os.Stderr, auditUsage)
+		if len(args) > 0 && slices.Contains([]string{"-h", "-help", "--help"}, args[0]) {
 			return 0
 		}
-		return fail(exitUsage, errors.New("after audit, say report, suggest or verify"))
+		return fail(exitUsage, errors.New("after audit, say report, tail, suggest or verify"))
 	}
 	flags := flag.NewFlagSet("audit "+args[0], flag.ContinueOnError)
 	run := auditCommands[args[0]](flags)
@@ -70,12 +80,17 @@ func runAudit(args []string) int {
 		return 0
 	case errors.Is(err, errAltered):
 		return 1
+	case errors.Is(err, errDenials):
+		return fail(1, err)
 	default:
 		return fail(exitUsage, err)
 	}
 }
 
-func sinceFlag(flags *flag.FlagSet, since *time.Time) {
+func filterFlags(flags *flag.FlagSet, f *auditlog.Filter) {
+	flags.Func("agent", "only this `AGENT`: a namespace/pod, pod, namespace or address, with * for any text; repeat it for more", f.AddAgent)
+	flags.Func("host", "only this `HOST` and the names below it; repeat it for more", f.AddHost)
+	flags.Func("profile", "only the profile of this `NAME`; repeat it for more", f.AddProfile)
 	flags.Func("since", "leave out lines before `WHEN`: a time ago (90m, 7d), a day in UTC (2027-01-02) or an RFC 3339 time", func(s string) (err error) {
 		if count, ok := strings.CutSuffix(s, "d"); ok {
 			if days, err := strconv.ParseUint(count, 10, 16); err == nil {
@@ -83,11 +98,11 @@ func sinceFlag(flags *flag.FlagSet, since *time.Time) {
 			}
 		}
 		if ago, err := time.ParseDuration(s); err == nil && ago > 0 {
-			*since = time.Now().Add(-ago)
+			f.Since = time.Now().Add(-ago)
 			return nil
 		}
 		for _, layout := range []string{time.RFC3339, time.DateOnly} {
-			if *since, err = time.Parse(layout, s); err == nil {
+			if f.Since, err = time.Parse(layout, s); err == nil {
 				return nil
 			}
 		}
@@ -97,11 +112,16 @@ func sinceFlag(flags *flag.FlagSet, since *time.Time) {
 
 func auditReport(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 	var opts report.Options
-	sinceFlag(flags, &opts.Since)
+	filterFlags(flags, &opts.Filter)
 	conf := flags.String("conf", "", "also name the rules of this Corefile that never fired")
 	top := flags.Uint("top", 20, "rows in a table of the text, or 0 for all")
 	asJSON := flags.Bool("json", false, "print one JSON object, with all rows")
+	flags.BoolVar(&opts.Detailed, "html", false, "print one web page that needs nothing beside it")
+	failOnDenial := flags.Bool("fail-on-denial", false, "exit 1 if the policy denied anything, or decisions were dropped")
 	return func(in auditlog.Input, out io.Writer) error {
+		if *asJSON && opts.Detailed {
+			return errors.New("give -json or -html, not both")
+		}
 		if *conf != "" {
 			inspection, err := inspect(*conf, false)
 			if err != nil {
@@ -112,25 +132,52 @@ func auditReport(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 		r, err := report.Read(in, opts)
 		switch {
 		case err != nil:
-			return err
 		case *asJSON:
-			return json.NewEncoder(out).Encode(r)
+			err = r.WriteJSON(out)
+		case opts.Detailed:
+			err = page.Write(out, r, opts.Filter.String())
 		default:
-			return r.Print(out, int(min(*top, 1<<30)))
+			err = r.Print(out, int(min(*top, math.MaxInt32)))
 		}
+		switch {
+		case err != nil || !*failOnDenial:
+			return err
+		case r.ByPolicy > 0:
+			return fmt.Errorf("%w: the policy denied %d of %d decisions", errDenials, r.ByPolicy, r.Decisions)
+		case r.Dropped > 0:
+			return fmt.Errorf("%w: the guard dropped %d decisions, which may have been denials", errDenials, r.Dropped)
+		default:
+			return nil
+		}
+	}
+}
+
+func auditTail(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
+	opts := tail.Options{Colour: term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	filterFlags(flags, &opts.Filter)
+	backlog := flags.Uint("n", 10, "start with this many of the decisions that FILE holds; -since prints all from then on")
+	return func(in auditlog.Input, _ io.Writer) error {
+		opts.Backlog = int(min(*backlog, math.MaxInt32))
+		return tail.Print(context.Background(), os.Stdout, in, opts)
 	}
 }
 
 func auditSuggest(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 	var opts suggest.Options
-	sinceFlag(flags, &opts.Since)
-	flags.Func("profile", "suggest only for the profile of this `NAME`", opts.AddProfile)
+	filterFlags(flags, &opts.Filter)
+	flags.BoolVar(&opts.Denied, "denied", false, "also suggest the names that an allowlist refused")
+	format := suggest.Corefile
+	flags.Func("format", "print this `FORMAT`: corefile (the default), list for allow_file, or egresspolicy for kubectl", func(name string) (err error) {
+		format, err = suggest.ParseFormat(name)
+		return err
+	})
 	return func(in auditlog.Input, out io.Writer) error {
+		opts.ByNamespace = format == suggest.EgressPolicy
 		found, err := suggest.Read(in, opts)
 		if err != nil {
 			return err
 		}
-		return suggest.Corefile.Print(out, found)
+		return format.Print(out, found)
 	}
 }
 
@@ -156,7 +203,8 @@ func auditVerify(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 		if err != nil {
 			return err
 		}
-		if r.Print(out, in); !r.Intact() {
+		r.Print(out, in)
+		if !r.Intact() {
 			return errAltered
 		}
 		return nil

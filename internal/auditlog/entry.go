@@ -125,7 +125,11 @@ type Parser struct {
 
 // Parse reads an object. The result lasts until the next call, or until object changes.
 func (p *Parser) Parse(object []byte) *Entry {
-	e := &p.entry
+	p.parse(object, &p.entry)
+	return &p.entry
+}
+
+func (p *Parser) parse(object []byte, e *Entry) {
 	line := unsafe.String(unsafe.SliceData(object), len(object))
 	e.Fields = Fields{Count: 1, Resolved: e.Resolved[:0]}
 	if !e.readPlain(line) {
@@ -135,14 +139,13 @@ func (p *Parser) Parse(object []byte) *Entry {
 			if startsLikeOurs(line) && !json.Valid(object) {
 				e.Form = Torn
 			}
-			return e
+			return
 		}
 	}
 	e.Form = p.form(object, e)
 	if e.Form != Event {
 		e.Version = 0 // Another program's may mean anything.
 	}
-	return e
 }
 
 // startsLikeOurs reports whether line goes as far as the key after the time, and that is one of ours.

@@ -47,6 +47,24 @@ func (f *Filter) AddProfile(name string) error {
 	return nil
 }
 
+// String returns the filter as the flags that make it.
+func (f *Filter) String() string {
+	var words []string
+	if !f.Since.IsZero() {
+		words = append(words, "-since", f.Since.UTC().Format(time.RFC3339))
+	}
+	for _, agent := range f.agents {
+		words = append(words, "-agent", agent)
+	}
+	for _, host := range f.hosts {
+		words = append(words, "-host", string(host))
+	}
+	for _, profile := range f.profiles {
+		words = append(words, "-profile", profile)
+	}
+	return strings.Join(words, " ")
+}
+
 // Match reports whether the filter selects e. A line about the log itself is judged by its time alone.
 func (f *Filter) Match(e *Entry) bool {
 	switch {

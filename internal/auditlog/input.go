@@ -118,31 +118,46 @@ func (in Input) readFile(file int, path string, meter *progress, visit Visitor) 
 
 // Entries visits every decision and event. The entry and its strings last until visit returns.
 func (in Input) Entries(visit func(*Entry) error) error {
-	var (
-		p            Parser
-		damaged      int
-		firstDamaged Place
-	)
+	var lines lineReader
+	var e Entry
 	err := in.Objects(func(prefix, object []byte, at Place) (audited bool, err error) {
-		switch e := p.Parse(object); {
-		case e.Version > chain.Version:
-			return false, ErrVersion
-		case e.Form != Other && e.Form != Torn:
-			e.Agent = cmp.Or(e.Agent, podOf(prefix))
-			return true, visit(e)
-		case e.Form == Torn || bytes.Contains(object, []byte(`","verdict":"`)):
-			firstDamaged = cmp.Or(firstDamaged, at)
-			damaged++
+		audited, err = lines.read(prefix, object, at, &e)
+		if audited {
+			err = visit(&e)
 		}
-		return false, nil
+		return audited, err
 	})
-	if err != nil {
-		return err
+	lines.warn(in)
+	return err
+}
+
+// lineReader tells audit lines from others, and counts the damaged ones.
+type lineReader struct {
+	parser       Parser
+	damaged      int
+	firstDamaged Place
+}
+
+// read fills e, and reports whether the line is a whole audit line.
+func (r *lineReader) read(prefix, object []byte, at Place, e *Entry) (audited bool, err error) {
+	r.parser.parse(object, e)
+	switch {
+	case e.Version > chain.Version:
+		return false, ErrVersion
+	case e.Form != Other && e.Form != Torn:
+		e.Agent = cmp.Or(e.Agent, podOf(prefix))
+		return true, nil
+	case e.Form == Torn || bytes.Contains(object, []byte(`","verdict":"`)):
+		r.firstDamaged = cmp.Or(r.firstDamaged, at)
+		r.damaged++
 	}
-	if damaged > 0 {
-		fmt.Fprintf(in.Warnings, "%s: skipped a torn or damaged audit line (%d in all)\n", in.Name(firstDamaged), damaged)
+	return false, nil
+}
+
+func (r *lineReader) warn(in Input) {
+	if r.damaged > 0 {
+		fmt.Fprintf(in.Warnings, "%s: skipped a torn or damaged audit line (%d in all)\n", in.Name(r.firstDamaged), r.damaged)
 	}
-	return nil
 }
 
 // podOf returns the pod in the "[pod/NAME/CONTAINER]" of kubectl logs --prefix, or "". It shares prefix's memory.

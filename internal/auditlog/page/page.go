@@ -47,7 +47,7 @@ type view struct {
 	Script template.JS
 	Chart  *chart
 
-	Reached, Sent, Received uint64
+	Reached uint64
 
 	Hosts     rows[*report.Host]
 	Agents    rows[*report.Agent]
@@ -62,18 +62,18 @@ type view struct {
 // rows is the start of a table.
 type rows[T any] struct {
 	Shown   []T
-	LeftOut int
+	LeftOut uint64
 }
 
 func first[T any](all []T, n int) rows[T] {
 	n = min(n, len(all))
-	return rows[T]{all[:n], len(all) - n}
+	return rows[T]{all[:n], uint64(len(all) - n)}
 }
 
 // Write writes the page of a report that was made with Options.Detailed. scope says what the report covers.
 func Write(w io.Writer, r *report.Report, scope string) error {
 	page, err := template.New("page").Funcs(template.FuncMap{
-		"text": text, "target": target, "number": number, "size": report.Size,
+		"text": text, "target": target, "number": number, "size": size,
 		"words": func(s report.Status) string { return strings.ReplaceAll(string(s), "_", " ") },
 	}).Parse(layout)
 	if err != nil {
@@ -90,8 +90,6 @@ func Write(w io.Writer, r *report.Report, scope string) error {
 		if h.Status == report.Reached {
 			v.Reached++
 		}
-		v.Sent += h.Sent
-		v.Received += h.Received
 	}
 	var out bytes.Buffer
 	for n := maxRows; ; n /= 2 {
@@ -128,5 +126,8 @@ func target(d *report.Denial) string {
 		return net.JoinHostPort(text(d.Fix.Host), strconv.Itoa(int(d.Port)))
 	}
 }
+
+// size keeps a number and its unit on one line.
+func size(bytes uint64) string { return strings.ReplaceAll(report.Size(bytes), " ", "\u00a0") }
 
 func number(n uint64) string { return humanize.Comma(int64(min(n, math.MaxInt64))) }

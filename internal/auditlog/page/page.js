@@ -1,5 +1,5 @@
 "use strict";
-const firstRows = 25;
+const firstRows = 20;
 const filter = document.getElementById("filter");
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -36,6 +36,8 @@ function enliven(section) {
   }
 
   heads.forEach((head, column) => {
+    const label = head.textContent;
+    rows.forEach((row) => (row.element.cells[column].dataset.label = label));
     const button = document.createElement("button");
     button.append(...head.childNodes);
     head.append(button);

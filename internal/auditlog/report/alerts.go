@@ -15,9 +15,6 @@ import (
 )
 
 const (
-	// manyNames is above what browsing or a build asks under one domain, and
-	// far below what it takes to carry a file out in names.
-	manyNames = 100
 	// maxRebinds bounds each of the two sets of hosts that resolved inward.
 	maxRebinds = 10_000
 )
@@ -33,7 +30,6 @@ type alerts struct {
 	turned, inward *simplelru.LRU[uint64, *Rebind] // by the hash of the host
 	forgot         bool                            // one of them was full
 	metadata       counts                          // by agent, host and address
-	domains        counts                          // distinct names, by agent and domain
 
 	keys joiner
 }
@@ -56,8 +52,8 @@ func passed(e *auditlog.Entry) bool {
 	return e.Outcome == verdict.Allow || e.Outcome == verdict.WouldDeny
 }
 
-// see takes a decision with the hash of its host. newPair says that its agent has not named that host before.
-func (a *alerts) see(e *auditlog.Entry, host uint64, newPair bool) {
+// see takes a decision with the hash of its host.
+func (a *alerts) see(e *auditlog.Entry, host uint64) {
 	if e.Inward() {
 		a.seeInward(e, host)
 	}
@@ -65,12 +61,6 @@ func (a *alerts) see(e *auditlog.Entry, host uint64, newPair bool) {
 		if target := metadataTarget(e); target != "" {
 			a.metadata.add(a.keys.join(e.Who(), e.Host, target), e.Count)
 		}
-	}
-	if !newPair {
-		return
-	}
-	if domain := string(policy.Owner(verdict.Host(e.Host))); domain != "" && domain != e.Host {
-		a.domains.add(a.keys.join(e.Who(), domain), 1)
 	}
 }
 
@@ -133,12 +123,6 @@ func (a *alerts) fill(r *Report) {
 	for _, row := range a.metadata.rows() {
 		parts := split(string(row.Name))
 		r.Metadata = append(r.Metadata, Attempt{parts[0], parts[1], parts[2], row.Count})
-	}
-	for _, row := range a.domains.rows() {
-		if row.Count >= manyNames {
-			parts := split(string(row.Name))
-			r.ManyNames = append(r.ManyNames, Spread{parts[0], parts[1], row.Count})
-		}
 	}
 	if a.public.full || a.forgot {
 		r.Notes = append(r.Notes, "There are too many hosts to follow each from public to inward; use -since, or fewer files.")

@@ -2,12 +2,14 @@ package report
 
 import (
 	"cmp"
+	"hash/maphash"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/auditlog"
+	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -19,6 +21,9 @@ const (
 	// reachedWeight keeps the hosts that were reached in a table that lookups flood.
 	reachedWeight = 1 << 16
 
+	// manyNames is above what browsing or a build asks under one domain, and
+	// far below what it takes to carry a file out in names.
+	manyNames = 100
 	// An upload is at least uploadBytes, and uploadRatio times what came back.
 	// Requests, handshakes and acknowledgements stay far below both.
 	uploadBytes = 1_000_000
@@ -80,10 +85,13 @@ type Upload struct {
 
 // contacts gathers who contacted what.
 type contacts struct {
-	hosts  tally[Host]
-	agents tally[Agent]
-	flows  tally[Upload] // by host and agent, so that one agent's downloads hide no other's upload
-	keys   joiner
+	hosts   tally[Host]
+	agents  tally[Agent]
+	flows   tally[Upload] // by host and agent, so that one agent's downloads hide no other's upload
+	domains counts        // distinct names, by agent and domain
+	pairs   bloomFilter   // of agent and host
+	all     Activity
+	keys    joiner
 
 	sawConnection bool
 }
@@ -93,8 +101,13 @@ func refused(e *auditlog.Entry) bool {
 	return e.IsDecision() && e.Outcome == verdict.Deny && e.ByPolicy()
 }
 
-// see takes a decision or a traffic line. newPair says that its agent has not named its host before.
-func (c *contacts) see(e *auditlog.Entry, newPair bool) {
+// see takes a decision or a traffic line.
+func (c *contacts) see(e *auditlog.Entry) {
+	c.all.see(e)
+	newPair := e.IsDecision() && e.Host != "" && c.pairs.isNew(maphash.String(seed, e.Host)+31*maphash.String(seed, e.Who()))
+	if newPair {
+		c.seeName(e)
+	}
 	weight := e.Count
 	if e.Form == auditlog.Traffic || e.IsConnection() && e.Outcome != verdict.Deny {
 		weight = reachedWeight + e.Sent + e.Received/uploadRatio
@@ -120,6 +133,12 @@ func (c *contacts) see(e *auditlog.Entry, newPair bool) {
 	if it := c.flows.add(c.keys.join(host, e.Who()), e.Sent+e.Received/uploadRatio+1); it != nil {
 		it.value.Sent += e.Sent
 		it.value.Received += e.Received
+	}
+}
+
+func (c *contacts) seeName(e *auditlog.Entry) {
+	if domain := string(policy.Owner(verdict.Host(e.Host))); domain != "" && domain != e.Host {
+		c.domains.add(c.keys.join(e.Who(), domain), 1)
 	}
 }
 
@@ -218,6 +237,13 @@ func portRanges(list []uint16) string {
 func isUpload(sent, received uint64) bool { return sent >= uploadBytes && sent/uploadRatio >= received }
 
 func (c *contacts) fill(r *Report) {
+	r.From, r.To, r.Sent, r.Received = c.all.First, c.all.Last, c.all.Sent, c.all.Received
+	for _, it := range c.domains.sorted() {
+		if it.weight >= manyNames {
+			parts := split(it.key)
+			r.ManyNames = append(r.ManyNames, Spread{parts[0], parts[1], it.weight})
+		}
+	}
 	uploaded := map[auditlog.Text]bool{}
 	for _, it := range c.flows.sorted() {
 		if u := it.value; isUpload(u.Sent, u.Received) {

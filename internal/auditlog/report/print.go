@@ -2,13 +2,22 @@ package report
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
+	"runtime"
 	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
 )
+
+// WriteJSON writes the report as one object, with all its rows.
+func (r *Report) WriteJSON(w io.Writer) error {
+	// The tables that built the report are garbage by now, and its text may take 30 MB.
+	runtime.GC()
+	return json.NewEncoder(w).Encode(r)
+}
 
 // Print writes the report for people, with at most top rows in a table; 0 is all.
 func (r *Report) Print(w io.Writer, top int) error {

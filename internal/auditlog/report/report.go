@@ -27,6 +27,8 @@ type Report struct {
 	Decisions     uint64    `json:"decisions"`
 	Verdicts      Verdicts  `json:"verdicts"`
 	ByPolicy      uint64    `json:"policy_denials"` // the denials but for failed lookups
+	Sent          uint64    `json:"sent"`
+	Received      uint64    `json:"received"`
 	ClientLibrary uint64    `json:"client_library"` // of the decisions
 	Dropped       uint64    `json:"dropped"`        // beside the decisions, as gap lines state
 
@@ -98,8 +100,8 @@ type Options struct {
 
 type builder struct {
 	Report
-	opts                            Options
-	pairs                           bloomFilter // of agent and host
+	opts Options
+	// seeDecision and seeContact run at the same time, and no field is changed by both.
 	alerts                          alerts
 	contacts                        contacts
 	denials                         denials
@@ -114,46 +116,37 @@ func Read(in auditlog.Input, opts Options) (*Report, error) {
 	b := &builder{opts: opts, rules: newRuleSet(opts.Rules)}
 	b.contacts.hosts.limit = hostBytes
 	b.alerts.init()
-	err := in.Entries(func(e *auditlog.Entry) error {
-		b.see(e)
-		return nil
-	})
-	if err != nil {
+	if err := in.Share(b.seeDecision, b.seeContact); err != nil {
 		return nil, err
 	}
 	return b.finish(), nil
 }
 
-func (b *builder) see(e *auditlog.Entry) {
-	host := maphash.String(seed, e.Host)
-	if e.IsDecision() {
-		b.alerts.seePublic(e, host)
+// seeDecision gathers the alerts, the totals and the denials.
+func (b *builder) seeDecision(e *auditlog.Entry) {
+	if e.Form == auditlog.Event && e.Event == chain.Gap && b.opts.Match(e) {
+		b.Dropped += e.Count
 	}
-	if !b.opts.Match(e) {
-		return
-	}
-	if e.Form == auditlog.Event {
-		if e.Event == chain.Gap {
-			b.Dropped += e.Count
-		}
-		return
-	}
-	if b.From.IsZero() || e.Time.Before(b.From) {
-		b.From = e.Time.UTC()
-	}
-	if e.Time.After(b.To) {
-		b.To = e.Time.UTC()
-	}
-	newPair := e.IsDecision() && e.Host != "" && b.pairs.isNew(host+31*maphash.String(seed, e.Who()))
-	b.contacts.see(e, newPair)
 	if !e.IsDecision() {
 		return
 	}
-	b.alerts.see(e, host, newPair)
+	host := maphash.String(seed, e.Host)
+	b.alerts.seePublic(e, host)
+	if !b.opts.Match(e) {
+		return
+	}
+	b.alerts.see(e, host)
 	b.count(e)
 	if b.opts.Detailed {
 		b.denials.see(e)
 		b.timeline.see(e)
+	}
+}
+
+// seeContact gathers what goes by agent and host.
+func (b *builder) seeContact(e *auditlog.Entry) {
+	if e.Form != auditlog.Event && b.opts.Match(e) {
+		b.contacts.see(e)
 	}
 }
 
@@ -191,7 +184,7 @@ func (b *builder) finish() *Report {
 	r.Denials, r.Timeline = b.denials.finish(), b.timeline.finish()
 
 	exact := []bool{
-		b.reasons.exact(), b.hosts.exact(), b.agents.exact(), b.matched.exact(), b.alerts.metadata.exact(), b.alerts.domains.exact(),
+		b.reasons.exact(), b.hosts.exact(), b.agents.exact(), b.matched.exact(), b.alerts.metadata.exact(), b.contacts.domains.exact(),
 		b.contacts.hosts.exact(), b.contacts.agents.exact(), b.contacts.flows.exact(), b.denials.exact(),
 	}
 	if slices.Contains(exact, false) {

@@ -146,7 +146,7 @@ func suggestService(s *Suggestion, pattern string) {
 func (h *host) suggestLiteral(s *Suggestion, addr netip.Addr) {
 	switch kind, _ := policy.KindOf(addr); {
 	case kind == policy.Metadata || kind == policy.Reserved:
-		s.Note = "no rule opens a metadata, link-local or reserved address"
+		s.Note = "it is a metadata, link-local or reserved address"
 	case h.barred == verdict.DeniedIPRange:
 		s.Note = "deny_cidr covers it, and wins over every allowance"
 	case h.reason == verdict.ClientNotAllowed:
