@@ -98,6 +98,7 @@ func TestEntry(t *testing.T) {
 func FuzzPlain(f *testing.F) {
 	f.Add(server)
 	f.Add(client)
+	f.Add(`{"event":"traffic","protocol":"tls","address":"::1","sent":1,"received":18446744073709551615}`)
 	f.Add(`{"port":65536,"count":01,"resolved_ips":[],"resolved_ips":["a",]}`)
 	f.Fuzz(func(t *testing.T, line string) {
 		new(Parser).Parse([]byte(line))

@@ -18,9 +18,9 @@ import (
 	"github.com/dnsguard/dnsguard/test/rig"
 )
 
-// writeLog has the real writer make a chained log in which every host differs,
-// as does every other domain. One decision in five is a denial.
-func writeLog(b *testing.B, path string, lines int) {
+// writeLog has the real writer make a chained log of that many hosts, half of them under
+// one domain. One decision in five is a denial, and one in five is a connection.
+func writeLog(b *testing.B, path string, lines, hosts int) {
 	var outputs audit.Outputs
 	l, err := outputs.Open(audit.Config{Path: path, Key: []byte(key)})
 	if err != nil {
@@ -34,13 +34,16 @@ func writeLog(b *testing.B, path string, lines int) {
 	start := time.Now()
 	for i := range lines {
 		d := verdict.Decision{
-			Outcome: verdict.Allow, Host: fmt.Sprintf("h%d.site%d.example", i, i%2*i), Qtype: "A", Resolved: addrs[:1],
-			Client: netip.AddrFrom4([4]byte{10, 42, 1, byte(i % 64)}), Agent: agents[i%64], Profile: "research",
+			Outcome: verdict.Allow, Host: fmt.Sprintf("h%d.site%d.example", i%hosts, i%hosts%2*(i%hosts)), Qtype: "A", Resolved: addrs[:1],
+			Client: netip.AddrFrom4([4]byte{10, byte(i >> 16), byte(i >> 8), byte(i)}), Agent: agents[i%64], Profile: "research",
 			Rule: verdict.Rule{Directive: verdict.RuleUnlisted, Pattern: "allow"},
 		}
 		if i%5 == 0 {
 			d.Outcome, d.Reason, d.Resolved = verdict.Deny, verdict.PrivateIPRange, addrs
 			d.Rule = verdict.Rule{Directive: verdict.RuleBaseline, Pattern: "10.0.0.0/8"}
+		}
+		if i%5 == 1 {
+			d.Qtype, d.Protocol, d.Address, d.Port = "", verdict.TLS, addrs[0], 443
 		}
 		l.Record(&d, start.Add(time.Duration(i)*time.Millisecond))
 		if i%20_000 == 0 {
@@ -69,13 +72,23 @@ func awaitWriter(b *testing.B, path string, at time.Time) {
 
 // BenchmarkRead reads b.N lines. Run it with -benchtime 10000000x, which needs 3.5 GB in TMPDIR.
 func BenchmarkRead(b *testing.B) {
+	b.Run("distinct", func(b *testing.B) { benchmarkRead(b, b.N) })
+	b.Run("5000hosts", func(b *testing.B) { benchmarkRead(b, 5000) })
+}
+
+func benchmarkRead(b *testing.B, hosts int) {
 	rig.Need(b, "jq")
 	dir := b.TempDir()
 	path := filepath.Join(dir, "audit.log")
-	writeLog(b, path, b.N)
-	run := func(program string, args ...string) (seconds, megabytes float64) {
-		cmd, start := exec.Command(program, append(args, path)...), time.Now()
-		cmd.Stderr = os.Stderr
+	writeLog(b, path, b.N, hosts)
+	run := func(name, program string, args ...string) {
+		log, err := os.Open(path)
+		if err != nil {
+			b.Fatal(err)
+		}
+		defer log.Close()
+		cmd, start := exec.Command(program, args...), time.Now()
+		cmd.Stdin, cmd.Stderr = log, os.Stderr
 		if err := cmd.Run(); err != nil {
 			b.Fatal(cmd, err)
 		}
@@ -83,15 +96,17 @@ func BenchmarkRead(b *testing.B) {
 		if runtime.GOOS == "linux" {
 			peak *= 1024
 		}
-		return time.Since(start).Seconds(), peak / 1e6
+		b.ReportMetric(time.Since(start).Seconds(), name+"-s")
+		b.ReportMetric(peak/1e6, name+"-MB")
 	}
-	jq, _ := run("jq", "-c", ".host")
-	b.ReportMetric(jq, "jq-s")
-	for _, args := range [][]string{{"audit", "report"}, {"audit", "verify", "-key", rig.WriteFile(b, dir, "key", key)}} {
-		seconds, megabytes := run(rig.Binary(b, "dnsguard"), args...)
-		b.ReportMetric(seconds, args[1]+"-s")
-		b.ReportMetric(jq/seconds, args[1]+"-x-jq")
-		b.ReportMetric(megabytes, args[1]+"-MB")
+	dnsguard := rig.Binary(b, "dnsguard")
+	run("jq", "jq", "-c", ".host")
+	run("report", dnsguard, "audit", "report")
+	run("html", dnsguard, "audit", "report", "-html")
+	run("tail", dnsguard, "audit", "tail")
+	run("verify", dnsguard, "audit", "verify", "-key", rig.WriteFile(b, dir, "key", key))
+	if hosts < b.N { // An allowlist of millions of names is refused.
+		run("suggest", dnsguard, "audit", "suggest")
 	}
 	b.ReportMetric(0, "ns/op")
 }

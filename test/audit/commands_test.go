@@ -2,6 +2,8 @@ package audit_test
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -89,7 +91,7 @@ func TestHostileNames(t *testing.T) {
 	log := readFile(t, g.Dir, "audit.log")
 	rules := runAudit(t, 0, log, "suggest")
 	validate(t, g, guardBlock(g, rules))
-	for _, text := range []string{log, rules, runAudit(t, 0, log, "report"), runAudit(t, 0, log, "report", "-json"), verify(t, 0, g, log)} {
+	for _, text := range []string{log, rules, runAudit(t, 0, log, "report"), runAudit(t, 0, log, "report", "-json"), runAudit(t, 0, log, "tail"), runAudit(t, 0, log, "suggest", "-denied"), verify(t, 0, g, log)} {
 		if strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r < ' ' && r != '\n' }) {
 			t.Errorf("not printable ASCII: %q", text)
 		}
@@ -99,15 +101,61 @@ func TestHostileNames(t *testing.T) {
 	}
 }
 
-// TestStoredSample holds every release to format 1, and the manual to what the commands print.
-func TestStoredSample(t *testing.T) {
+// TestAReleasedLogReadsWhole holds every release to format 1. The first release wrote the sample.
+func TestAReleasedLogReadsWhole(t *testing.T) {
+	t.Chdir(rig.Root())
+	log := readFile(t, "docs", "audit-sample.jsonl")
+	if s := summarise(t, log); s.Decisions != 17 || s.Dropped != 41 || len(s.Hosts) != 9 {
+		t.Errorf("got %+v", s)
+	}
+	if lines := runAudit(t, 0, log, "tail"); strings.Count(lines, "\n") != 14 {
+		t.Errorf("want 13 decisions and a gap, got\n%s", lines)
+	}
+	contains(t, runAudit(t, 0, log, "suggest"), "\nallow eu.cdn.example.net ", "\nallow api.example.com:22 ")
+	contains(t, runAudit(t, 0, log, "verify", "-key", "docs/audit-sample.key"), "intact: 18 lines")
+}
+
+func TestFailOnDenial(t *testing.T) {
+	for fields, code := range map[string]int{
+		`"verdict":"allow"`:                                    0,
+		`"verdict":"deny","reason":"no_such_host"`:             0,
+		`"verdict":"deny","reason":"upstream_timeout"`:         0,
+		`"verdict":"deny","reason":"domain_not_allowed"`:       1,
+		`"verdict":"would_deny","reason":"domain_not_allowed"`: 1,
+		`"verdict":"strip","reason":"private_ip_range"`:        1,
+		`"event":"gap","count":3`:                              1,
+	} {
+		contains(t, runAudit(t, code, logLine("a.example", "ann", fields), "report", "-fail-on-denial"), "Decisions: ")
+	}
+}
+
+func TestTailFollowsAGuard(t *testing.T) {
+	g := newGuard(t)
+	g.Start(t, guardBlock(g, "audit audit.log"))
+	path := filepath.Join(g.Dir, "audit.log")
+	tail := rig.Spawn(t, exec.Command(rig.Binary(t, "dnsguard"), "audit", "tail", path))
+	ask(t, g, "api.example", dns.RcodeSuccess)
+	tail.Await(t, "api.example")
+	must(t, os.Rename(path, path+".1"))
+	ask(t, g, "rebind.example", dns.RcodeRefused)
+	tail.Await(t, "private_ip_range\n")
+	if out := tail.Output(); strings.Count(out, "\n") != 2 || strings.Contains(out, "\x1b") {
+		t.Errorf("want two lines with no colour, got %q", out)
+	}
+}
+
+func TestTheManualShowsWhatTheCommandsPrint(t *testing.T) {
 	t.Chdir(rig.Root())
 	examples := regexp.MustCompile("(?s)\\$ dnsguard audit ([^\n]*audit-sample[^\n]*)\n(.*?)```").FindAllStringSubmatch(readFile(t, "docs", "audit.md"), -1)
-	if len(examples) != 3 {
+	if len(examples) != 4 {
 		t.Fatalf("the manual has %d examples, want one for each command", len(examples))
 	}
 	for _, example := range examples {
-		if got := runAudit(t, 0, "", strings.Fields(example[1])...); got != example[2] {
+		args, stdin, redirected := strings.Cut(example[1], " < ")
+		if redirected {
+			stdin = readFile(t, stdin)
+		}
+		if got := runAudit(t, 0, stdin, strings.Fields(args)...); got != example[2] {
 			t.Errorf("%s prints\n%s\nbut the manual has\n%s", example[1], got, example[2])
 		}
 	}
@@ -121,8 +169,8 @@ func TestUsage(t *testing.T) {
 		code int
 		want string
 	}{
-		{nil, 2, "say report, suggest or verify"},
-		{[]string{"reprot"}, 2, "say report, suggest or verify"},
+		{nil, 2, "say report, tail, suggest or verify"},
+		{[]string{"reprot"}, 2, "say report, tail, suggest or verify"},
 		{[]string{"-h"}, 0, "Usage:"},
 		{[]string{"report", "-h"}, 0, "-since WHEN"},
 		{[]string{"report", "-since", "1w"}, 2, "24h, 7d"},
@@ -130,6 +178,13 @@ func TestUsage(t *testing.T) {
 		{[]string{"report", sample, "-since", "2999-01-01"}, 0, "No decisions"},
 		{[]string{"report", "-since", "2020-01-01T00:00:00+02:00", sample}, 0, "Needs a look"},
 		{[]string{"report", "-conf", "missing", sample}, 2, "missing"},
+		{[]string{"report", "-json", "-html", sample}, 2, "not both"},
+		{[]string{"report", "-agent", "nobody", "-html", sample}, 0, "-agent nobody"},
+		{[]string{"report", "-host", "a.example:22", sample}, 2, "write a.example"},
+		{[]string{"report", "-host", "rebind.example", "-profile", "research", sample}, 0, "Decisions: 3 "},
+		{[]string{"tail", "missing.log"}, 2, "missing.log"},
+		{[]string{"tail", sample, sample}, 2, "one file"},
+		{[]string{"suggest", "-format", "yaml"}, 2, "corefile, list or egresspolicy"},
 		{[]string{"suggest", "missing.log"}, 2, "missing.log"},
 		{[]string{"verify", sample}, 2, "needs -key"},
 		{[]string{"verify", "-key", otherKey, sample}, 1, "no line is sealed with this key"},

@@ -74,7 +74,11 @@ func verify(t *testing.T, code int, g *rig.Guard, log string, files ...string) s
 
 type summary struct {
 	Decisions, Dropped int
-	NeverFired         []struct{ Profile, Rule string } `json:"never_fired"`
+	Hosts              []struct {
+		Host, Status   string
+		Sent, Received int
+	}
+	NeverFired []struct{ Profile, Rule string } `json:"never_fired"`
 }
 
 func summarise(t *testing.T, log string, args ...string) (s summary) {

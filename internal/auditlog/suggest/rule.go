@@ -50,6 +50,10 @@ func (s Suggestion) Flag() string {
 func For(e *auditlog.Entry) Suggestion {
 	var h host
 	h.see(e)
+	if e.Reason == verdict.PortNotAllowed && e.Matched().Directive == verdict.RulePorts {
+		// No rule names this host yet, and its first must not take the web's ports away.
+		h.unnamed, h.lookedUp, h.connected = true, true, false
+	}
 	s := h.suggestion(auditlog.Keep(cmp.Or(e.Host, e.Address)))
 	s.Group = auditlog.Keep(e.Profile)
 	return s

@@ -131,6 +131,15 @@ func TestTheRuleForOneHost(t *testing.T) {
 	}
 }
 
+func TestTheRuleForOneDenialTakesNoPortAway(t *testing.T) {
+	for directive, want := range map[verdict.Directive]string{verdict.RuleAllow: "allow a.example:22", verdict.RulePorts: "allow a.example:22,80,443"} {
+		d := &verdict.Decision{Host: "a.example", Reason: verdict.PortNotAllowed, Protocol: verdict.TCP, Port: 22, Rule: verdict.Rule{Directive: directive}}
+		if got := For(auditlog.EntryOf(d, time.Now())).Line(); got != want {
+			t.Errorf("refused by %s: got %q, want %q", directive, got, want)
+		}
+	}
+}
+
 func TestAPresetIsOffered(t *testing.T) {
 	lines := []string{line(1, "", "github.com", bare+connection(22)), line(1, "", "api.github.com", bare)}
 	if got := suggest(t, Options{}, lines...); !strings.Contains(got, "# 2 of these are in a preset") || !strings.Contains(got, ": allow @github\n") {
