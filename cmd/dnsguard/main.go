@@ -32,7 +32,7 @@ Usage:
   dnsguard validate -conf FILE                             check a Corefile and name its dead rules
   dnsguard explain -conf FILE HOST[:PORT]                  show why a host is allowed or denied
   dnsguard presets [NAME]                                  show the built-in lists, such as @github
-  dnsguard audit report|suggest|verify [FILE...]           read audit lines
+  dnsguard audit report|tail|suggest|verify [FILE...]      read audit lines
   dnsguard controller                                      in a cluster: write NetworkPolicies and status
   dnsguard fence remove                                    take the fence's nftables table away
 
