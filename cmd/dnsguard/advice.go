@@ -137,6 +137,12 @@ func presetWith(target verdict.Target) string {
 }
 
 func adviseInternal(e *explanation) (rows []row) {
+	if e.profile.IsShortName(e.target.Host) {
+		return []row{
+			note("a pod's search list leads this name to the Service: add the line below only if a public host has the same name"),
+			toAllow("allow " + pattern(e.target, e.profile)),
+		}
+	}
 	if e.verdict.Reason == verdict.SearchSuffix {
 		rows = append(rows, note("the name lies under a search suffix: if a stub resolver added that, explain the name without it"))
 	}

@@ -16,9 +16,10 @@ type Policy struct {
 	// Profiles has one nameless profile if the Spec has none.
 	Profiles []*Profile
 
-	lists   map[ListFile]*List
-	matcher *matcher
-	search  []Suffix
+	lists    map[ListFile]*List
+	matcher  *matcher
+	search   []Suffix
+	services shortNames // of all profiles
 }
 
 var (
@@ -34,6 +35,13 @@ var (
 // share the rules of the top level and of the lists, and copy none.
 func Compile(spec *Spec, lists map[ListFile]*List) *Policy {
 	p := &Policy{Spec: spec, lists: lists, matcher: newMatcher(spec), search: slices.Concat(defaultSearch, spec.Search)}
+	for _, g := range spec.Groups() {
+		for short, all := range g.shortNames {
+			for _, name := range all {
+				p.services.add(short, name)
+			}
+		}
+	}
 	nat64 := slices.SortedFunc(slices.Values(spec.NAT64), func(a, b netip.Prefix) int { return b.Bits() - a.Bits() })
 	for _, profile := range spec.Profiles {
 		p.addProfile(profile.Name, nat64, UnlistedDeny, &spec.Top, &profile.Group)
@@ -84,15 +92,16 @@ func (p *Policy) Len() (n int) {
 	return n
 }
 
-// BareNames returns the names that a stub resolver may have expanded into host,
-// and those that it tries next. A search for search.tools ends at the Service
-// search.tools.svc.cluster.local, and never comes to the bare name.
+// BareNames returns the names that show host to be a step in a stub resolver's search: those
+// that it may have expanded into host, and the allowed Services that those, or host, are short for.
 func (p *Policy) BareNames(host verdict.Host, names []verdict.Host) []verdict.Host {
+	names = p.services.appendFull(names, host)
 	for _, suffix := range p.search {
 		if bare := suffix.cut(host); bare != "" {
-			names = append(names, bare)
-			if suffix.Reach == OneLabel {
-				names = append(names, bare+"."+suffix.Host)
+			names = p.services.appendFull(append(names, bare), bare)
+			// A rule of another kind may allow the Service, at which the search then ends.
+			if next := bare + "." + suffix.Host; suffix.Reach == OneLabel && !slices.Contains(names, next) {
+				names = append(names, next)
 			}
 		}
 	}

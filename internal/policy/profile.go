@@ -142,6 +142,13 @@ func (p *Profile) judgeUnlisted(host verdict.Host, r *Ruling) {
 			return
 		}
 	}
+	for _, g := range p.groups {
+		if short := g.shortNames.find(host); short != nil {
+			r.Rule = short[0].rule
+			r.set(verdict.Deny, verdict.SearchSuffix)
+			return
+		}
+	}
 	r.Rule = p.unlistedRule
 	switch p.Unlisted {
 	case UnlistedAllow:

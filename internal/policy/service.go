@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/dnsguard/dnsguard/internal/verdict"
@@ -35,6 +36,62 @@ func (g *Group) AddService(p Pattern, at verdict.Origin) {
 	}
 	p.Reach = subtree
 	g.Allow.Add(p, private, at)
+
+	labels := strings.SplitN(string(p.Host), ".", 4)
+	for n := 1; n <= 3; n++ {
+		short := verdict.Host(strings.Join(labels[:n], "."))
+		rule := verdict.Rule{Directive: verdict.RuleSearch, Pattern: "short for " + string(p.Host), Origin: at}
+		g.shortNames.add(short, shortName{p.Host[len(short):], rule})
+	}
+}
+
+// shortName is one way in which a pod's search list leads to an allowed Service.
+//
+// Where the Service has no record of the type asked, as for AAAA, glibc searches on
+// and at last asks for the short name itself. That query must not go to the outside
+// resolver, where a stranger may own search.tools, and it is no attempt to get out.
+type shortName struct {
+	rest verdict.Host // what the search list adds, with its first dot
+	rule verdict.Rule
+}
+
+// shortNames has the Services for which each name is short.
+type shortNames map[verdict.Host][]shortName
+
+func (s *shortNames) add(short verdict.Host, name shortName) {
+	if *s == nil {
+		*s = shortNames{}
+	}
+	if !slices.ContainsFunc((*s)[short], func(other shortName) bool { return other.rest == name.rest }) {
+		(*s)[short] = append((*s)[short], name)
+	}
+}
+
+// appendFull appends the full names for which host is short.
+func (s *shortNames) appendFull(names []verdict.Host, host verdict.Host) []verdict.Host {
+	for _, short := range s.find(host) {
+		names = append(names, host+short.rest)
+	}
+	return names
+}
+
+// find returns the Services for which host, or a name that it lies under, is short.
+func (s *shortNames) find(host verdict.Host) []shortName {
+	if *s == nil {
+		return nil
+	}
+	// A Service's first label stands only for itself: one called "app" must not hide a top-level domain.
+	for name := host; name != "" && (name == host || name.Parent() != ""); name = name.Parent() {
+		if found := (*s)[name]; found != nil {
+			return found
+		}
+	}
+	return nil
+}
+
+// IsShortName reports whether host is what pods would write for a Service that the profile allows.
+func (p *Profile) IsShortName(host verdict.Host) bool {
+	return slices.ContainsFunc(p.groups, func(g *Group) bool { return g.shortNames.find(host) != nil })
 }
 
 // ScreenAnswer is Screen for a caller that knows whether a CNAME led to the address.

@@ -68,3 +68,17 @@ func TestOwner(t *testing.T) {
 		}
 	}
 }
+
+func TestTheShortNameOfAnAllowedServiceStaysInside(t *testing.T) {
+	p := profileOf("allow_service app.tools.svc.cluster.local:80", "allow www.app.tools", "unlisted allow")
+	for host, want := range map[verdict.Host]verdict.Reason{
+		"app": verdict.SearchSuffix, "app.tools": verdict.SearchSuffix, "app.tools.svc": verdict.SearchSuffix, "_http._tcp.app.tools": verdict.SearchSuffix,
+		"www.app.tools": "", "example.app": "", "other.tools": "", Root: "",
+	} {
+		var r Ruling
+		p.JudgeName(host, 0, &r)
+		if r.Reason != want {
+			t.Errorf("%s: got %q, want %q", host, r.Reason, want)
+		}
+	}
+}

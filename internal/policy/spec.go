@@ -81,6 +81,7 @@ type Group struct {
 	Action     Action
 
 	literalsAt cidr.Table[[]int] // places in Literals, by range
+	shortNames shortNames
 }
 
 // ListUse is an allow_file or deny_file line.
