@@ -1,6 +1,8 @@
 package client_test
 
 import (
+	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,6 +88,27 @@ func TestDoctorWithADeadUpstream(t *testing.T) {
 		if got := doctor(); got.Code != 1 || !strings.Contains(got.Stdout, "fail upstream: ") {
 			t.Errorf("%s: got %+v", name, got)
 		}
+	}
+}
+
+func TestDoctorInsideRun(t *testing.T) {
+	if !rig.InNamespace(t) {
+		return
+	}
+	rig.Overlay(t, "/etc/resolv.conf", onlyTheGuard)
+	guard := &rig.Guard{Addr: "127.0.0.1:1053", Upstream: rig.NewUpstream(t, records).Addr}
+	conf := rig.WriteFile(t, t.TempDir(), "Corefile", guard.Block("guard"))
+	doctor := func(inside ...string) rig.Result {
+		run := []string{"-i", "PATH=" + os.Getenv("PATH"), "HTTPS_PROXY=http://127.0.0.1:9", rig.Binary(t, "dnsguard"), "run", "-conf", conf, "--", "env"}
+		return rig.Run(t, "", "env", slices.Concat(run, inside, []string{rig.Binary(t, "guardcheck"), "-doctor"})...)
+	}
+	got := doctor()
+	if got.Code != 0 || strings.Contains(got.Stdout, "warn ") {
+		t.Errorf("got %+v", got)
+	}
+	wantAll(t, got.Stdout, "ok   upstream", "ok   proxy: the proxy is the guard", "ok   fence: `dnsguard run` confines")
+	if got := doctor("HTTPS_PROXY=http://127.0.0.1:9"); got.Code != 1 || !strings.Contains(got.Stdout, "fail proxy") {
+		t.Errorf("with another proxy: %+v", got)
 	}
 }
 
