@@ -72,27 +72,37 @@ func (g *Grant) covers(addrs []netip.Addr, ports verdict.Ports, until time.Time)
 	return !g.Until.Before(until) && slices.Equal(g.Addrs, addrs) && g.Ports.Covers(ports)
 }
 
+// includes reports whether g leaves nothing that only other gives.
+func (g *Grant) includes(other *Grant) bool {
+	return !g.Until.Before(other.Until) && g.Ports.Covers(other.Ports) && len(common(other.Addrs, g.Addrs)) == len(other.Addrs)
+}
+
+// common returns those of addrs that are among others, in their order.
+func common(addrs, others []netip.Addr) []netip.Addr {
+	if slices.Equal(addrs, others) {
+		return addrs
+	}
+	others = slices.SortedFunc(slices.Values(others), netip.Addr.Compare)
+	return slices.DeleteFunc(slices.Clone(addrs), func(addr netip.Addr) bool {
+		_, found := slices.BinarySearchFunc(others, addr, netip.Addr.Compare)
+		return !found
+	})
+}
+
 // narrow returns what judge leaves of g: g itself, a smaller grant, or nil.
 func (g *Grant) narrow(judge Judge) *Grant {
 	addrs, ports := judge(g)
-	if ports.Covers(g.Ports) && slices.Equal(addrs, g.Addrs) {
+	addrs = common(g.Addrs, addrs)
+	if len(addrs) == len(g.Addrs) && ports.Covers(g.Ports) {
 		return g
 	}
-	allowed := slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare)
-	left := *g
-	left.Addrs = slices.DeleteFunc(slices.Clone(g.Addrs), func(addr netip.Addr) bool {
-		_, ok := slices.BinarySearchFunc(allowed, addr, netip.Addr.Compare)
-		return !ok
-	})
-	left.Ports = intersect(g.Ports, ports)
-	switch {
-	case len(left.Addrs) == 0 || len(left.Ports) == 0:
+	ports = intersect(g.Ports, ports)
+	if len(addrs) == 0 || len(ports) == 0 {
 		return nil
-	case len(left.Addrs) == len(g.Addrs) && slices.Equal(left.Ports, g.Ports):
-		return g
-	default:
-		return &left
 	}
+	left := *g
+	left.Addrs, left.Ports = addrs, ports
+	return &left
 }
 
 func intersect(a, b verdict.Ports) (both verdict.Ports) {

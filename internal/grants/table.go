@@ -106,8 +106,13 @@ func (t *Table) Add(g *Grant, now time.Time) error {
 	if _, ok := t.all[g]; !ok {
 		return nil // a review took it back meanwhile
 	}
-	if old, ok := t.latest.Load(key); ok && g.covers(old.Addrs, old.Ports, old.Until) {
+	old, ok := t.latest.Load(key)
+	switch {
+	case ok && g.includes(old):
 		t.remove(old)
+	case ok && old.covers(g.Addrs, g.Ports, g.Until):
+		t.remove(g) // the queries for A and AAAA have overtaken each other
+		return nil
 	}
 	t.latest.Store(key, g)
 	return nil
@@ -122,7 +127,7 @@ func (t *Table) insert(key hostKey, g *Grant, now time.Time) error {
 		room /= 2
 	}
 	growth := g.size()
-	if old, ok := t.latest.Load(key); ok && g.covers(old.Addrs, old.Ports, old.Until) {
+	if old, ok := t.latest.Load(key); ok && g.includes(old) {
 		growth -= old.size()
 	}
 	if growth > 0 && t.bytes+growth > room {

@@ -158,6 +158,17 @@ func TestAFullTableRenewsButDoesNotGrow(t *testing.T) {
 	}
 }
 
+func TestAHostsAnswersTakeTheRoomOfOne(t *testing.T) {
+	table, both := New(MaxBytes), nthGrant(1, time.Hour)
+	both.Addrs = []netip.Addr{nthAddr(1), netip.MustParseAddr("2606:2800::1")}
+	for _, g := range []*Grant{nthGrant(1, time.Hour), nthGrant(1, time.Minute), both} {
+		mustAdd(t, table, g, start)
+		if pairs := table.Len(start); pairs != len(g.Addrs) || !covered(table, g) {
+			t.Errorf("after %+v there are %d pairs", g, pairs)
+		}
+	}
+}
+
 func TestTheBoundIsRealMemory(t *testing.T) {
 	const bound = 8 << 20
 	heap := func() int {

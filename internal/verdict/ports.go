@@ -18,7 +18,7 @@ type Ports []PortRange
 var allPorts = PortRange{1, math.MaxUint16}
 
 // WebPorts returns the ports on which, at a public address, the name in a connection decides.
-func WebPorts() Ports { return Ports{{80, 80}, {443, 443}} }
+func WebPorts() Ports { return Ports{{HTTPPort, HTTPPort}, {HTTPSPort, HTTPSPort}} }
 
 // ParsePort reads one port, from 1 to 65535.
 func ParsePort(s string) (uint16, error) {

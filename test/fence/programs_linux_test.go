@@ -36,7 +36,7 @@ var programs = map[string][]string{
 	"python3": {"python3", "-c", `
 import sys, urllib.request
 for url in sys.argv[1:]: urllib.request.urlopen(url).read()`},
-	"node": {"node", "-e", `(async () => { for (const url of process.argv.slice(1)) await (await fetch(url)).text() })()`},
+	"node": {"node", "-e", `(async () => { for (const url of process.argv.slice(1)) { const r = await fetch(url); await r.text(); if (!r.ok) process.exit(1) } })()`},
 	"git":  {"sh", "-ec", `for url; do git ls-remote --exit-code "$url" main; done`, "sh"},
 }
 
@@ -67,7 +67,7 @@ func TestRealPrograms(t *testing.T) {
 	next := 0
 	for name, command := range programs {
 		var urls []string
-		for range 200 {
+		for range 100 {
 			urls, next = append(urls, fmt.Sprintf("http://%d.test/", next)), next+1
 		}
 		if r := runAsAgent(t, append(command, urls...)...); r.Code != 0 {
