@@ -16,14 +16,17 @@ func TestOnlyRightAnswersCount(t *testing.T) {
 		edit  func(*dns.Msg)
 		right bool
 	}{
-		"upstream's answer": {heldZone, func(*dns.Msg) {}, true},
-		"another address":   {heldZone, func(m *dns.Msg) { m.Answer[0].(*dns.A).A[3]++ }, false},
-		"changed case":      {heldZone, func(m *dns.Msg) { m.Question[0].Name = heldZone.host(q.host) + "." }, false},
-		"no address":        {heldZone, func(m *dns.Msg) { m.Answer = nil }, false},
-		"a denial":          {deniedZone, func(m *dns.Msg) { m.Answer, m.Rcode = nil, dns.RcodeNameError }, true},
-		"a failure":         {deniedZone, func(m *dns.Msg) { m.Answer, m.Rcode = nil, dns.RcodeServerFailure }, false},
-		"a denied name":     {deniedZone, func(*dns.Msg) {}, false},
-		"a private address": {privateZone, func(*dns.Msg) {}, false},
+		"upstream's answer":  {cachedZone, func(*dns.Msg) {}, true},
+		"another address":    {cachedZone, func(m *dns.Msg) { m.Answer[0].(*dns.A).A[3]++ }, false},
+		"changed case":       {cachedZone, func(m *dns.Msg) { m.Question[0].Name = cachedZone.host(q.host) + "." }, false},
+		"no address":         {cachedZone, func(m *dns.Msg) { m.Answer = nil }, false},
+		"a denial":           {deniedZone, func(m *dns.Msg) { m.Answer, m.Rcode = nil, dns.RcodeNameError }, true},
+		"a failure":          {deniedZone, func(m *dns.Msg) { m.Answer, m.Rcode = nil, dns.RcodeServerFailure }, false},
+		"a denied name":      {deniedZone, func(*dns.Msg) {}, false},
+		"NXDOMAIN":           {missingZone, func(*dns.Msg) {}, true},
+		"an empty answer":    {emptyZone, func(*dns.Msg) {}, true},
+		"empty for NXDOMAIN": {missingZone, func(m *dns.Msg) { m.Rcode = dns.RcodeSuccess }, false},
+		"a private address":  {privateZone, func(*dns.Msg) {}, false},
 	} {
 		template, err := newTemplate(traffic{zone: c.zone})
 		if err != nil {

@@ -18,14 +18,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These pass from the command that the user ran to its copy inside the lab.
-const (
-	dirEnv    = "DNSGUARD_BENCH_DIR"
-	binaryEnv = "DNSGUARD_BENCH_BINARY"
-)
+// dirEnv tells this command's copy inside the lab where the binaries are, each under its server's name.
+const dirEnv = "DNSGUARD_BENCH_DIR"
 
 var (
 	serverAddr   = netip.MustParseAddrPort("127.0.0.1:1053")
+	tlsAddr      = netip.MustParseAddrPort("127.0.0.1:8853")
 	upstreamAddr = netip.MustParseAddrPort("127.0.0.2:5300")
 )
 
@@ -33,35 +31,27 @@ var (
 // No packet can leave it, and no server outlives it.
 type lab struct {
 	dir       string // a tmpfs, so that no server waits for a disk
-	dnsguard  string
 	upstream  *responder
 	serverCPU string // empty until pin is called
 }
 
 func inLab() bool { return os.Getenv(dirEnv) != "" && os.Getpid() == 1 }
 
-// enterLab runs this command again inside a lab, and builds dnsguard first if binary is empty.
-func enterLab(binary string) error {
+// enterLab runs this command again inside a lab, and first builds the binaries that were not given.
+func enterLab(binaries map[*server]*string) error {
 	dir, err := os.MkdirTemp("", "dnsguard-bench")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if binary == "" {
-		log.Print("building dnsguard")
-		binary = filepath.Join(dir, "dnsguard")
-		build := exec.Command("go", "build", "-o", binary, "github.com/dnsguard/dnsguard/cmd/dnsguard")
-		build.Env = append(os.Environ(), "CGO_ENABLED=0")
-		if out, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("go build: %w\n%s", err, out)
+	for s, binary := range binaries {
+		if err := provide(s, *binary, filepath.Join(dir, s.name)); err != nil {
+			return err
 		}
-	}
-	if binary, err = filepath.Abs(binary); err != nil {
-		return err
 	}
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	cmd.Env = append(os.Environ(), dirEnv+"="+dir, binaryEnv+"="+binary)
+	cmd.Env = append(os.Environ(), dirEnv+"="+dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread()                               // Pdeathsig fires when the starting thread ends.
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C ends the copy; this process stays to clean up.
@@ -71,8 +61,26 @@ func enterLab(binary string) error {
 	return err
 }
 
+// provide puts a server's binary at path.
+func provide(s *server, prebuilt, path string) error {
+	if prebuilt != "" {
+		prebuilt, err := filepath.Abs(prebuilt)
+		return errors.Join(err, os.Symlink(prebuilt, path))
+	}
+	if s.source == "" {
+		return nil
+	}
+	log.Print("building ", s.title)
+	build := exec.Command("go", "build", "-o", path, "github.com/dnsguard/dnsguard/"+s.source)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("go build: %w\n%s", err, out)
+	}
+	return nil
+}
+
 func newLab() (*lab, error) {
-	l := &lab{dir: filepath.Join(os.Getenv(dirEnv), "run"), dnsguard: os.Getenv(binaryEnv)}
+	l := &lab{dir: filepath.Join(os.Getenv(dirEnv), "run")}
 	runtime.LockOSThread() // One thread is both the load and the upstream.
 	err := errors.Join(
 		os.Mkdir(l.dir, 0o755),

@@ -20,6 +20,7 @@ import (
 const usage = `usage: go run ./test/bench [MODE] [FLAGS]
 
   speed     queries a second, latency, CPU and memory beside the peers (the default)
+  busy      latency while busy hosts expire, with upstream 20 ms away
   lists     time until serving and peak memory with a large deny list
   overload  a flood of distinct names, with upstream silent and the audit pipe unread
   soak      mixed load, reloads and list edits; memory, goroutines and descriptors
@@ -32,7 +33,7 @@ Results go to standard output as Markdown, progress to standard error.
 // A mode declares its flags and returns what to run once they are parsed.
 type mode func(*flag.FlagSet) func(*lab) error
 
-var modes = map[string]mode{"speed": speedMode, "lists": listsMode, "overload": overloadMode, "soak": soakMode}
+var modes = map[string]mode{"speed": speedMode, "busy": busyMode, "lists": listsMode, "overload": overloadMode, "soak": soakMode}
 
 func main() {
 	log.SetFlags(0)
@@ -54,14 +55,18 @@ func run(args []string) error {
 		fmt.Fprintf(flags.Output(), usage, name)
 		flags.PrintDefaults()
 	}
-	binary := flags.String("dnsguard", "", "a prebuilt dnsguard `binary` (default: build ./cmd/dnsguard)")
+	binaries := map[*server]*string{
+		dnsguard: flags.String("dnsguard", "", "a prebuilt dnsguard `binary` (default: build ./cmd/dnsguard)"),
+		coredns:  flags.String("coredns", "", "a prebuilt `binary` of ./test/bench/stock (default: build it)"),
+		baseline: flags.String("baseline", "", "another dnsguard `binary` for the speed mode to compare, such as the last release"),
+	}
 	measure := modes[name](flags)
 	_ = flags.Parse(args) // It exits on an error.
 	if flags.NArg() > 0 {
 		return fmt.Errorf("unknown mode %q; see -h", flags.Arg(0))
 	}
 	if !inLab() {
-		return enterLab(*binary)
+		return enterLab(binaries)
 	}
 	l, err := newLab()
 	if err != nil {

@@ -29,7 +29,9 @@ type process struct {
 	unread  *os.File      // the far end of its audit pipe, if it has one
 }
 
-func (l *lab) program(s *server) string { return cmp.Or(s.command[0], l.dnsguard) }
+func (l *lab) program(s *server) string {
+	return cmp.Or(s.command[0], filepath.Join(l.dir, "..", s.name))
+}
 
 func (l *lab) version(s *server) string {
 	out, _ := exec.Command(l.program(s), s.versionFlag).Output()
@@ -65,7 +67,7 @@ func (l *lab) start(s *server, needs setup) (_ *process, err error) {
 		defer pipe.Close()
 		p.cmd.Stdout = pipe
 	}
-	probe, err := newStream(traffic{zone: heldZone, pick: only(0)}, pace{window: 1 << 16, rate: 200, patience: time.Second})
+	probe, err := newStream(traffic{zone: cachedZone, pick: only(0)}, pace{window: 1 << 16, rate: 200, timeout: time.Second})
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +81,8 @@ func (l *lab) start(s *server, needs setup) (_ *process, err error) {
 		close(p.exited)
 	}()
 	for probe.right == 0 {
-		if l.drive(time.Millisecond, time.Millisecond/2, probe); p.ended(0) || time.Since(began) > 2*time.Minute {
+		l.drive(time.Millisecond, time.Millisecond/2, probe)
+		if p.ended(0) || time.Since(began) > 2*time.Minute {
 			defer p.discard()
 			return nil, p.failure("gave no right answer")
 		}
@@ -96,12 +99,12 @@ func (p *process) failure(what string) error {
 	return fmt.Errorf("%s %s\n%s", p.name, what, out[max(0, len(out)-2000):])
 }
 
-// ended waits up to patience for the process to end.
-func (p *process) ended(patience time.Duration) bool {
+// ended waits up to timeout for the process to end.
+func (p *process) ended(timeout time.Duration) bool {
 	select {
 	case <-p.exited:
 		return true
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return false
 	}
 }

@@ -132,7 +132,7 @@ func (r *results) printRatios() {
 	if !slices.Contains(r.servers, dnsguard) || len(r.servers) == 1 {
 		return
 	}
-	printHead("dnsguard's rate against", "the best peer", "CoreDNS")
+	printHead("dnsguard's rate against", "the best peer", "CoreDNS", "the baseline")
 	for _, row := range r.rows {
 		against := func(peers ...*server) string {
 			best := 0.0
@@ -144,7 +144,7 @@ func (r *results) printRatios() {
 			}
 			return fmt.Sprintf("%.2f", r.rate(cell{row, dnsguard})/best)
 		}
-		printRow(row.title, against(unbound, dnsmasq, kresd, coredns), against(coredns))
+		printRow(row.title, against(unbound, dnsmasq, kresd, coredns), against(coredns), against(baseline))
 	}
 }
 

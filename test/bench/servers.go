@@ -13,6 +13,11 @@ type setup struct {
 	deny       bool   // deny deniedZone, and log each query
 	list       string // the path of a deny list in the server's own form
 	profiles   bool   // the profiles of byProfile; the peers get the same clients with no policy
+	pods       bool   // the chart's plugins; profiles then know their clients as pods
+	ahead      string // plugins that must see every query
+	tls        bool
+	prefetch   bool
+	minTTL     int // seconds; 0 for the default
 	prometheus bool
 	pprof      bool
 	auditPipe  bool // audit to standard output, which nobody reads
@@ -21,7 +26,8 @@ type setup struct {
 // A server is one of the programs that are compared.
 type server struct {
 	name, title string
-	command     []string // an empty program is the dnsguard binary
+	command     []string // an empty program is the lab's binary of this name
+	source      string   // the package to build that from
 	env         []string
 	versionFlag string
 	config      func(setup) string
@@ -45,8 +51,11 @@ const (
 
 var (
 	dnsguard = &server{
-		name: "dnsguard", title: "dnsguard", command: []string{"", "-conf", configFile},
+		name: "dnsguard", title: "dnsguard", source: "cmd/dnsguard", command: []string{"", "-conf", configFile},
 		versionFlag: "-version", config: dnsguardConfig, screens: true, listLine: "%s\n",
+	}
+	baseline = &server{
+		name: "baseline", title: "baseline", command: dnsguard.command, versionFlag: "-version", config: dnsguardConfig, screens: true,
 	}
 	unbound = &server{
 		name: "unbound", title: "Unbound", command: []string{"unbound", "-d", "-c", configFile},
@@ -61,15 +70,16 @@ var (
 		versionFlag: "--version", config: kresdConfig, screens: true,
 	}
 	coredns = &server{
-		name: "coredns", title: "CoreDNS", command: dnsguard.command, config: corednsConfig,
+		name: "coredns", title: "CoreDNS", source: "test/bench/stock", command: []string{"", configFile}, config: corednsConfig,
 	}
 	bare = &server{
 		name: "bare", title: "bare loop", command: []string{"/proc/1/exe"}, env: []string{bareEnv + "=1"},
 		config: func(setup) string { return "" },
 	}
 
-	resolvers  = []*server{dnsguard, unbound, dnsmasq, kresd, coredns}
-	allServers = []*server{dnsguard, unbound, dnsmasq, kresd, coredns, bare}
+	onCoreDNS  = []*server{dnsguard, baseline, coredns}
+	resolvers  = []*server{dnsguard, baseline, unbound, dnsmasq, kresd, coredns}
+	allServers = []*server{dnsguard, baseline, unbound, dnsmasq, kresd, coredns, bare}
 )
 
 // when returns a formatted line if wanted.
@@ -81,29 +91,36 @@ func when(wanted bool, format string, args ...any) string {
 }
 
 func corefile(s setup, plugins string) string {
-	return fmt.Sprintf(".:%d {\nbind %s\nforward . %s\n", serverAddr.Port(), serverAddr.Addr(), upstreamAddr) +
+	keys := fmt.Sprintf(".:%d", serverAddr.Port())
+	if s.tls {
+		keys += fmt.Sprintf(" tls://.:%d", tlsAddr.Port())
+	}
+	return fmt.Sprintf("%s {\nbind %s\nforward . %s\n%s\n", keys, serverAddr.Addr(), upstreamAddr, s.ahead) +
+		when(s.tls, "tls %s %s", certFile, keyFile) + when(s.pods, chartPlugins) +
 		when(s.prometheus, "prometheus %s", metricsAddr) + when(s.pprof, "pprof %s", pprofAddr) + plugins + "}\n"
 }
 
 func dnsguardConfig(s setup) string {
 	var b strings.Builder
 	b.WriteString(when(!s.auditPipe, "audit %s", logFile) + when(s.deny, "deny %s", deniedZone) + when(s.list != "", "deny_file %s", s.list))
+	b.WriteString(when(s.minTTL > 0, "min_ttl %d", s.minTTL))
 	if s.profiles {
 		for p := range profiles {
-			fmt.Fprintf(&b, "profile p%d {\nfrom 127.1.%d.0/24\n", p, p)
+			fmt.Fprintf(&b, "profile p%d {\n", p)
+			b.WriteString(when(!s.pods, "from 127.1.%d.0/24", p))
+			b.WriteString(when(s.pods, "from metadata kubernetes/client-namespace p%d\nfrom metadata kubernetes/client-label/role agent", p))
 			for h := range hostsPerProfile {
-				fmt.Fprintf(&b, "allow %s\n", heldZone.host(p*hostsPerProfile+h))
+				fmt.Fprintf(&b, "allow %s\n", cachedZone.host(p*hostsPerProfile+h))
 			}
 			b.WriteString("}\n")
 		}
-		b.WriteString("profile others {\nunlisted allow\n}\n")
 	}
-	return corefile(s, "guard {\n"+b.String()+"}\n")
+	return corefile(s, "guard {\n"+when(s.profiles, "profile probes {\nfrom 127.0.0.1\nunlisted allow\n}")+b.String()+"}\n")
 }
 
 // The cache plugin splits its room into 256 shards, so it needs some to spare.
 func corednsConfig(s setup) string {
-	return corefile(s, "cache {\n"+when(s.large, "success 250000")+"}\n"+when(s.deny, "log\nacl %s {\nblock\n}", deniedZone))
+	return corefile(s, "cache {\n"+when(s.large, "success 250000")+when(s.prefetch, "prefetch 1 1m 20%%")+"}\n"+when(s.deny, "log\nacl %s {\nblock\n}", deniedZone))
 }
 
 // No peer validates DNSSEC, since dnsguard does not.
@@ -137,6 +154,8 @@ private-address: fc00::/7
 private-address: fe80::/10
 private-address: ::ffff:0:0/96
 `, upstreamAddr.Addr(), upstreamAddr.Port(), serverAddr.Addr(), serverAddr.Port(), logFile) +
+		when(s.prefetch, "prefetch: yes") +
+		when(s.tls, "interface: %s@%d\ntls-port: %[2]d\ntls-service-pem: %q\ntls-service-key: %q", tlsAddr.Addr(), tlsAddr.Port(), certFile, keyFile) +
 		when(s.deny, "log-queries: yes\nlocal-zone: %q always_nxdomain", deniedZone) + when(s.list != "", "include: %q", s.list)
 }
 
@@ -153,6 +172,7 @@ no-hosts
 log-facility=-
 dns-forward-max=2048
 stop-dns-rebind
+cache-rr=ANY
 `, upstreamAddr.Addr(), upstreamAddr.Port(), serverAddr.Addr(), serverAddr.Port()) +
 		when(s.large, "cache-size=250000") + when(!s.large, "cache-size=10000") +
 		when(s.deny, "log-queries\nlocal=/%s/", deniedZone) + when(s.list != "", "conf-file=%s", s.list)
@@ -171,5 +191,6 @@ policy.add(policy.suffix(function(state, req)
   queries:write(os.time(), ' ', tostring(req.qsource.addr), ' ', kres.dname2str(req:current().sname), '\n')
   return policy.DENY(state, req)
 end, {todname('%s')}))`, logFile, deniedZone) +
+		when(s.tls, "net.tls('%s', '%s')\nnet.listen('%s', %d, {kind = 'tls'})", certFile, keyFile, tlsAddr.Addr(), tlsAddr.Port()) +
 		fmt.Sprintf("policy.add(policy.all(policy.STUB('%s@%d')))\n", upstreamAddr.Addr(), upstreamAddr.Port())
 }

@@ -61,7 +61,7 @@ func soakMode(flags *flag.FlagSet) func(*lab) error {
 		}
 		defer s.guard.discard()
 		for _, row := range soakRows {
-			stream, err := newStream(row.traffic, pace{window: flatOut.window, rate: max(1, *rate/len(soakRows)), patience: soakTurn})
+			stream, err := newStream(row.traffic, pace{window: flatOut.window, rate: max(1, *rate/len(soakRows)), timeout: soakTurn})
 			if err != nil {
 				return err
 			}

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	batchSize  = 64  // also the most segments that every kernel takes in one UDP_SEGMENT send
-	packetSize = 512 // above any query or reply here
+	batchSize  = 64   // also the most segments that every kernel takes in one UDP_SEGMENT send
+	packetSize = 1024 // above any query or reply here
 )
 
 // mmsghdr is the kernel's struct of that name. The batch calls of x/net allocate for each packet.

@@ -10,31 +10,42 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/miekg/dns"
 )
 
 // A row is one kind of load, and the servers that can take it.
 type row struct {
 	name, title string
 	traffic     traffic
-	fill        int // the queries that make every host of the row held
+	fill        int // the queries that make every host of the row cached
 	setup       setup
 	servers     []*server
 }
 
 func (r *row) String() string { return r.name }
 
-var heldTraffic = traffic{zone: heldZone, pick: among(1000)}
+var cachedTraffic = traffic{zone: cachedZone, pick: among(1000)}
 
 var allRows = []*row{
-	{"held", "1,000 held names", heldTraffic, 1000, setup{}, allServers},
+	{"cached", "1,000 cached names", cachedTraffic, 1000, setup{}, allServers},
 	{"new", "A and AAAA of new hosts", traffic{zone: newZone, pick: bothFamilies}, 0, setup{large: true}, resolvers},
 	{"denied", "new denied names, each logged", traffic{zone: deniedZone, pick: distinct(oneClient)}, 0, setup{deny: true}, resolvers},
-	{"tcp", "held names over TCP", traffic{zone: heldZone, pick: among(1000), tcp: true}, 1000, setup{}, resolvers},
-	{"verdict", "verdict queries", traffic{zone: heldZone, pick: among(1000), verdict: true}, 1000, setup{}, []*server{dnsguard}},
-	{"mixed", "held names in mixed case", traffic{zone: heldZone, pick: among(1000), mixedCase: true}, 1000, setup{}, resolvers},
-	{"clients", "1,000 clients over 100 profiles", traffic{zone: heldZone, pick: byProfile}, 10_000, setup{profiles: true}, resolvers},
-	{"large", "100,000 held hosts", traffic{zone: heldZone, pick: among(100_000)}, 100_000, setup{large: true}, resolvers},
-	{"prometheus", "held names, with prometheus", heldTraffic, 1000, setup{prometheus: true}, []*server{dnsguard, coredns}},
+	{"tcp", "cached names over TCP", traffic{zone: cachedZone, pick: among(1000), tcp: true}, 1000, setup{}, resolvers},
+	{"verdict", "verdict queries", traffic{zone: cachedZone, pick: among(1000), verdict: true}, 1000, setup{}, []*server{dnsguard, baseline}},
+	{"mixed", "cached names in mixed case", traffic{zone: cachedZone, pick: among(1000), mixedCase: true}, 1000, setup{}, resolvers},
+	{"clients", "1,000 clients over 100 profiles", traffic{zone: cachedZone, pick: byProfile}, 10_000, setup{profiles: true}, resolvers},
+	{"large", "100,000 cached hosts", traffic{zone: cachedZone, pick: among(100_000)}, 100_000, setup{large: true}, resolvers},
+	{"prometheus", "cached names, with prometheus", cachedTraffic, 1000, setup{prometheus: true}, onCoreDNS},
+	{"https", "cached HTTPS records", ofType(cachedZone, dns.TypeHTTPS), 1000, setup{}, resolvers},
+	{"txt", "cached TXT records", ofType(cachedZone, dns.TypeTXT), 1000, setup{}, resolvers},
+	{"srv", "cached SRV records", ofType(cachedZone, dns.TypeSRV), 1000, setup{}, resolvers},
+	{"nxdomain", "cached NXDOMAIN", ofType(missingZone, dns.TypeA), 1000, setup{}, resolvers},
+	{"nodata", "cached empty answers", ofType(emptyZone, dns.TypeHTTPS), 1000, setup{}, resolvers},
+	{"tls", "cached names over TLS", traffic{zone: cachedZone, pick: among(1000), tcp: true, tls: true}, 1000, setup{tls: true}, append([]*server{unbound, kresd}, onCoreDNS...)},
+	{"log", "cached names, with log", cachedTraffic, 1000, setup{ahead: "log"}, onCoreDNS},
+	{"acl", "cached names, with acl", cachedTraffic, 1000, setup{ahead: "acl {\nblock net 192.0.2.0/24\n}"}, onCoreDNS},
+	{"chart", "the chart's Corefile, 1,000 pods", traffic{zone: cachedZone, pick: byProfile}, 10_000, setup{profiles: true, pods: true, prometheus: true}, []*server{dnsguard, coredns}},
 }
 
 // A sample is one round of one server on one row.
@@ -54,18 +65,21 @@ type cell struct {
 }
 
 // lightLoad leaves a server idle between queries.
-var lightLoad = pace{window: 1, rate: 2000, limit: 500, patience: time.Second, timed: true}
+var lightLoad = pace{window: 1, rate: 2000, limit: 500, timeout: time.Second, timed: true}
 
 const warmUp = 150 * time.Millisecond
 
 func speedMode(flags *flag.FlagSet) func(*lab) error {
 	rows, servers := choose(flags, "rows", allRows), choose(flags, "servers", allServers)
-	rounds, length := count(flags, "rounds", 3, "rounds"), count(flags, "seconds", 1, "seconds at full load in a round")
+	rounds, length := count(flags, "rounds", 3, "rounds"), flags.Duration("length", time.Second, "how long a round is at full load")
 	chart := flags.String("svg", "", "write the chart to this `file`")
 	profileDir := flags.String("profile", "", "save dnsguard's CPU profile of each row's last round as `dir`/ROW.pprof")
 	return func(l *lab) error {
-		if err := l.pin(); err != nil {
+		if err := errors.Join(l.pin(), l.makeCertificate(), serveCluster()); err != nil {
 			return err
+		}
+		if _, err := os.Stat(l.program(baseline)); err != nil {
+			*servers = slices.DeleteFunc(slices.Clone(*servers), func(s *server) bool { return s == baseline })
 		}
 		r := results{rows: *rows, servers: *servers, samples: map[cell][]sample{}}
 		for _, row := range r.rows {
@@ -85,7 +99,7 @@ func speedMode(flags *flag.FlagSet) func(*lab) error {
 				}
 			}
 		}
-		fmt.Printf("%s Medians of %d interleaved rounds of %d s, each on a new process.\n", l.describe(r.servers), *rounds, *length)
+		fmt.Printf("%s Medians of %d interleaved rounds of %s, each on a new process.\n", l.describe(r.servers), *rounds, *length)
 		r.print()
 		if *chart == "" {
 			return nil
@@ -95,7 +109,7 @@ func speedMode(flags *flag.FlagSet) func(*lab) error {
 }
 
 // measure starts the server afresh, so that no other's deferred work falls into its time.
-func (l *lab) measure(c cell, length int, profileDir string) (sample, error) {
+func (l *lab) measure(c cell, length time.Duration, profileDir string) (sample, error) {
 	if c.server != dnsguard {
 		profileDir = ""
 	}
@@ -119,8 +133,8 @@ func (l *lab) measure(c cell, length int, profileDir string) (sample, error) {
 	defer load.transport.close()
 	l.drive(warmUp, shortNap, load)
 
-	saved := saveProfile(profileDir, c.row.name, length)
-	s, err := l.fullLoad(p, seconds(length), load)
+	saved := saveProfile(profileDir, c.row.name, int(max(1, length/time.Second)))
+	s, err := l.fullLoad(p, length, load)
 	l.drain(load)
 	if err := errors.Join(err, saved()); err != nil {
 		return sample{}, err
@@ -132,7 +146,7 @@ func (l *lab) measure(c cell, length int, profileDir string) (sample, error) {
 	l.drain(load)
 	s.latencies = load.latencies
 
-	if c.server == dnsguard || needs.deny {
+	if c.server == dnsguard || needs.deny && c.server != baseline {
 		if _, err := p.stop(); err != nil {
 			return sample{}, err
 		}

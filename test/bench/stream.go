@@ -18,15 +18,15 @@ func (t tally) open() int { return t.sent - t.right - t.wrong - t.lost }
 
 // pace says how fast a stream sends.
 type pace struct {
-	window   int           // the most queries that are open at once
-	rate     int           // queries a second; 0 is as fast as replies come
-	limit    int           // queries in all; 0 is no limit
-	patience time.Duration // after this a query is lost
-	timed    bool          // keep the latency of each right reply
+	window  int           // the most queries that are open at once
+	rate    int           // queries a second; 0 is as fast as replies come
+	limit   int           // queries in all; 0 is no limit
+	timeout time.Duration // after this a query is lost
+	timed   bool          // keep the latency of each right reply
 }
 
 // flatOut keeps a server busy, within what a socket buffer of the default size takes.
-var flatOut = pace{window: 128, patience: time.Second}
+var flatOut = pace{window: 128, timeout: time.Second}
 
 // A transport carries a stream's queries. Neither call waits.
 type transport interface {
@@ -65,7 +65,7 @@ func newStream(t traffic, p pace) (s *stream, err error) {
 	}
 	s.setPace(p)
 	if t.tcp {
-		s.transport = new(tcpTransport)
+		s.transport = &tcpTransport{overTLS: t.tls}
 	} else {
 		s.transport, err = newUDPTransport(len(s.packed))
 	}
@@ -119,7 +119,7 @@ func (s *stream) step(draining bool) int {
 	s.transport.receive(s)
 	s.now = time.Since(s.began)
 	for s.oldest = max(s.oldest, s.sent-len(s.slots)); s.oldest < s.sent; s.oldest++ {
-		if asked := &s.slots[uint16(s.oldest)]; asked.open && s.now-asked.sentAt < s.patience {
+		if asked := &s.slots[uint16(s.oldest)]; asked.open && s.now-asked.sentAt < s.timeout {
 			break
 		}
 		s.giveUp(uint16(s.oldest))
@@ -177,7 +177,7 @@ func (l *lab) step(nap time.Duration, draining bool, streams []*stream) {
 
 // answersRight asks for one host, and reports whether the reply was right.
 func (l *lab) answersRight(z zone, host int) (bool, error) {
-	s, err := newStream(traffic{zone: z, pick: only(host)}, pace{window: 1, limit: 1, patience: 5 * time.Second})
+	s, err := newStream(traffic{zone: z, pick: only(host)}, pace{window: 1, limit: 1, timeout: 5 * time.Second})
 	if err != nil {
 		return false, err
 	}

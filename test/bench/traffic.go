@@ -18,10 +18,12 @@ type zone string
 
 // Upstream tells the zones apart by their first letter.
 const (
-	heldZone    zone = "held.bench.example"
+	cachedZone  zone = "cached.bench.example"
 	newZone     zone = "new.bench.example"
 	deniedZone  zone = "denied.bench.example"
 	listedZone  zone = "listed.bench.example"  // single hosts of it are in deny lists
+	missingZone zone = "missing.bench.example" // upstream says NXDOMAIN
+	emptyZone   zone = "empty.bench.example"   // upstream has no records
 	silentZone  zone = "silent.bench.example"  // upstream never answers
 	privateZone zone = "private.bench.example" // upstream answers 10.0.0.5
 )
@@ -56,7 +58,7 @@ type traffic struct {
 	pick      func(seq int) question
 	verdict   bool // asked as CH TXT
 	mixedCase bool
-	tcp       bool
+	tcp, tls  bool
 }
 
 var oneClient = [4]byte{127, 0, 0, 1}
@@ -66,6 +68,11 @@ const stride = 7919
 
 func among(hosts int) func(int) question {
 	return func(seq int) question { return question{seq * stride % hosts, dns.TypeA, oneClient} }
+}
+
+// ofType asks 1,000 hosts for one type.
+func ofType(z zone, qtype uint16) traffic {
+	return traffic{zone: z, pick: func(seq int) question { return question{seq * stride % 1000, qtype, oneClient} }}
 }
 
 func only(host int) func(int) question {
@@ -148,6 +155,10 @@ func (t *template) isRight(reply []byte, q question, upper uint64) bool {
 		return answers == 0
 	case t.zone == deniedZone || t.zone == listedZone:
 		return answers == 0 && (rcode == dns.RcodeNameError || rcode == dns.RcodeRefused)
+	case t.zone == missingZone:
+		return answers == 0 && rcode == dns.RcodeNameError
+	case t.zone == emptyZone:
+		return answers == 0 && rcode == dns.RcodeSuccess
 	case rcode != dns.RcodeSuccess || answers != 1:
 		return false
 	case t.verdict:

@@ -5,7 +5,9 @@ package main
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 	"net/netip"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -66,10 +68,12 @@ func (u *udpTransport) close() { _ = unix.Close(u.fd) }
 
 // tcpTransport keeps connections with one open query each, as stub resolvers do.
 type tcpTransport struct {
-	conns [16]tcpConn // dnsmasq serves 20 at most
+	overTLS bool
+	conns   [16]tcpConn // dnsmasq serves 20 at most
 }
 
 type tcpConn struct {
+	conn    io.ReadWriter
 	fd      int    // 0 while closed
 	query   []byte // behind its length; empty while none is open
 	reply   [packetSize]byte
@@ -82,19 +86,18 @@ func (t *tcpTransport) send(s *stream, most int) {
 		if c := &t.conns[i]; most > 0 && len(c.query) == 0 {
 			c.query, _ = s.appendNext(binary.BigEndian.AppendUint16(c.query, uint16(len(s.packed))))
 			c.retried = false
-			c.write()
+			c.write(t.overTLS)
 			most--
 		}
 	}
 }
 
 // write leaves its errors for the next read to find.
-func (c *tcpConn) write() {
+func (c *tcpConn) write(overTLS bool) {
 	if c.fd == 0 {
-		c.fd, _ = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		_ = unix.Connect(c.fd, sockaddr(serverAddr))
+		c.conn, c.fd = dial(overTLS)
 	}
-	_, _ = unix.Write(c.fd, c.query)
+	_, _ = c.conn.Write(c.query)
 }
 
 func (t *tcpTransport) receive(s *stream) {
@@ -103,21 +106,21 @@ func (t *tcpTransport) receive(s *stream) {
 		if len(c.query) == 0 {
 			continue
 		}
-		n, _, err := unix.Recvfrom(c.fd, c.reply[c.have:], unix.MSG_DONTWAIT)
+		n, err := c.conn.Read(c.reply[c.have:])
 		switch {
 		case n > 0:
 			if c.have += n; c.have >= 2 && c.have >= 2+int(binary.BigEndian.Uint16(c.reply[:])) {
 				s.settle(c.reply[2:c.have])
 				c.query, c.have = c.query[:0], 0
 			}
-		case errors.Is(err, unix.EAGAIN):
+		case errors.Is(err, os.ErrDeadlineExceeded):
 		case c.retried:
 			c.close()
 			c.query = c.query[:0]
 		default: // A server may hang up between queries, as dnsmasq does after 100.
 			c.close()
 			c.retried = true
-			c.write()
+			c.write(t.overTLS)
 		}
 	}
 }
