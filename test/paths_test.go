@@ -21,6 +21,7 @@ const pathRecords = anyHost + `
 alias.test. 60 CNAME edge.cdn.example.
 edge.cdn.example. 60 A 93.184.216.34
 edge.cdn.example. 60 AAAA 2606:2800:220:1::1
+edge.cdn.example. 60 HTTPS 1 . alpn=h3,h2 ipv4hint=10.0.0.5
 mixed.test. 60 A 93.184.216.34
 mixed.test. 60 AAAA fd00::1
 private.test. 60 A 10.0.0.5
@@ -33,7 +34,7 @@ var pathNames = strings.Fields(`a.any.test B.Any.Test listed.any.test alias.test
 
 // somePacket returns a query, which is often odd and sometimes broken.
 func somePacket(random *rand.Rand) []byte {
-	query := new(dns.Msg).SetQuestion(dns.Fqdn(pathNames[random.IntN(len(pathNames))]), []uint16{dns.TypeA, dns.TypeA, dns.TypeAAAA, dns.TypeTXT, dns.TypeANY, 99}[random.IntN(6)])
+	query := new(dns.Msg).SetQuestion(dns.Fqdn(pathNames[random.IntN(len(pathNames))]), []uint16{dns.TypeA, dns.TypeA, dns.TypeAAAA, dns.TypeTXT, dns.TypeANY, 99, dns.TypeHTTPS}[random.IntN(7)])
 	query.Id, query.CheckingDisabled = uint16(random.Uint32()), random.IntN(4) == 0
 	if query.Question[0].Qtype == dns.TypeTXT && random.IntN(3) > 0 {
 		query.Question[0].Qclass = dns.ClassCHAOS

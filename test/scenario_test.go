@@ -158,6 +158,8 @@ func (s *story) misbehave(_ bool, args []string) {
 			}
 		case "answer":
 			reply.Answer = append(reply.Answer, records...)
+		case "authority":
+			reply.Ns = records
 		case "additional":
 			reply.Extra, reply.AuthenticatedData = records, true
 		default:

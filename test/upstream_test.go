@@ -41,24 +41,24 @@ func TestUpstreamSeesAFreshQuery(t *testing.T) {
 	}
 }
 
-func TestConcurrentAskersShareOneResolution(t *testing.T) {
+func TestConcurrentClientsShareOneResolution(t *testing.T) {
 	upstream := rig.NewUpstream(t, anyHost)
 	upstream.SetScript(func(_, reply *dns.Msg, _ bool) *dns.Msg {
 		time.Sleep(300 * time.Millisecond)
 		return reply
 	})
 	g := rig.StartGuard(t, upstream, "guard {\ntimeout 1m\n}")
-	var askers sync.WaitGroup
+	var clients sync.WaitGroup
 	for i := range 60 {
-		askers.Go(func() {
+		clients.Go(func() {
 			client := dns.Client{Net: []string{"udp", "tcp"}[i%2], Timeout: rig.Patience}
 			reply, _, err := client.Exchange(rig.Query("new.any.test", []uint16{dns.TypeA, dns.TypeA, dns.TypeAAAA}[i%3]), g.Addr)
 			if err != nil || reply.Rcode != dns.RcodeSuccess {
-				t.Errorf("asker %d: %v, %v", i, reply, err)
+				t.Errorf("client %d: %v, %v", i, reply, err)
 			}
 		})
 	}
-	askers.Wait()
+	clients.Wait()
 	if queries := upstream.Queries(); len(queries) != 2 || queries[0].Question[0].Qtype == queries[1].Question[0].Qtype {
 		t.Errorf("upstream saw %v", queries)
 	}

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"bytes"
 	"net/netip"
 	"strings"
 	"testing"
@@ -26,6 +27,7 @@ func byName(query *dns.Msg) *dns.Msg {
 	if query.Question[0].Qtype == dns.TypeAAAA {
 		addr = "2606:2800:220:1::1"
 	}
+	qtype := query.Question[0].Qtype
 	label, _, _ := strings.Cut(name, ".")
 	switch label {
 	case "alias":
@@ -35,15 +37,25 @@ func byName(query *dns.Msg) *dns.Msg {
 	case "private":
 		addr = "10.0.0.5"
 	case "missing":
-		return reply.SetRcode(query, dns.RcodeNameError)
+		reply.Rcode = dns.RcodeNameError
 	}
-	reply.Answer = append(reply.Answer, addressRecord(name, addr))
+	switch data := map[uint16]string{dns.TypeHTTPS: "HTTPS 1 . alpn=h2", dns.TypeTXT: "TXT hello", dns.TypeSRV: "SRV 1 2 3 www.test."}[qtype]; {
+	case label == "missing" || qtype == dns.TypeMX:
+		reply.Ns = []dns.RR{must(dns.NewRR("test. 10 SOA ns.test. admin.test. 1 2 3 4 5"))}
+	case data != "":
+		reply.Answer = append(reply.Answer, must(dns.NewRR(name+" 10 "+data)))
+	default:
+		reply.Answer = append(reply.Answer, addressRecord(name, addr))
+	}
 	return reply
 }
 
 func seedQueries() (packets [][]byte) {
 	for _, name := range []string{"www.test.", "Alias.TEST.", "cdn.example.", "mixed.test.", "private.test.", "missing.test.", "x.evil.test.", "git.test:22.", "8.8.8.8.", "a.cluster.local."} {
-		for _, q := range []dns.Question{{Qtype: dns.TypeA, Qclass: 1}, {Qtype: dns.TypeAAAA, Qclass: 1}, {Qtype: dns.TypeTXT, Qclass: 3}, {Qtype: dns.TypeANY, Qclass: 1}} {
+		for _, q := range []dns.Question{
+			{Qtype: dns.TypeA, Qclass: 1}, {Qtype: dns.TypeAAAA, Qclass: 1}, {Qtype: dns.TypeTXT, Qclass: 3}, {Qtype: dns.TypeANY, Qclass: 1},
+			{Qtype: dns.TypeHTTPS, Qclass: 1}, {Qtype: dns.TypeTXT, Qclass: 1}, {Qtype: dns.TypeSRV, Qclass: 1}, {Qtype: dns.TypeMX, Qclass: 1},
+		} {
 			q.Name = name
 			m := &dns.Msg{MsgHdr: dns.MsgHdr{Id: 7, RecursionDesired: true}, Question: []dns.Question{q}}
 			packets = append(packets, must(m.Pack()))
@@ -57,10 +69,13 @@ func seedQueries() (packets [][]byte) {
 // FuzzFastPathAgreesWithNormalPath shows that whatever packet the fast path
 // answers, the library would have taken, and the normal path answers alike.
 func FuzzFastPathAgreesWithNormalPath(f *testing.F) {
+	b := must(newBench(fastBlock, byName))
 	for _, packet := range seedQueries() {
+		if b.fast(packet) == nil {
+			f.Fatalf("the fast path passes on %q, so nothing would be compared", packet)
+		}
 		f.Add(packet)
 	}
-	b := must(newBench(fastBlock, byName))
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		fast := b.fast(packet)
 		if fast == nil {
@@ -79,17 +94,22 @@ func FuzzFastPathAgreesWithNormalPath(f *testing.F) {
 	})
 }
 
-func TestHeldAndDeniedAnswersAllocateNothing(t *testing.T) {
+func TestCachedAndDeniedAnswersAllocateNothing(t *testing.T) {
 	b := must(newBench(fastBlock, byName))
 	p := fastpath.Packet{Client: testClient}
 	room := make([]byte, 0, 1232)
-	for _, p.Query = range seedQueries()[:64] {
-		if b.fast(p.Query) == nil {
+	for _, p.Query = range seedQueries() {
+		// The audit line of a search suffix is kept back for a while, and a bare address is made into text.
+		if bytes.Contains(p.Query, []byte("\x05local\x00")) || bytes.Contains(p.Query, []byte("\x018\x00")) {
 			continue
+		}
+		if b.fast(p.Query) == nil {
+			t.Fatalf("%q is passed on", p.Query)
 		}
 		p.Time = time.Now()
 		if n := testing.AllocsPerRun(200, func() {
-			if p.Reply = room; b.inForce.Load().AnswerPacket(&p) != fastpath.Send {
+			p.Reply = room
+			if b.inForce.Load().AnswerPacket(&p) != fastpath.Send {
 				t.Fatal("not answered at once")
 			}
 		}); n != 0 {
@@ -98,7 +118,7 @@ func TestHeldAndDeniedAnswersAllocateNothing(t *testing.T) {
 	}
 }
 
-func BenchmarkHeldAnswer(b *testing.B) {
+func BenchmarkCachedAnswer(b *testing.B) {
 	g := must(newBench("guard", byName))
 	p := fastpath.Packet{Query: seedQueries()[1], Client: netip.MustParseAddr("10.0.0.1"), Time: time.Now()}
 	room := g.fast(p.Query)

@@ -67,3 +67,42 @@ func TestUnboundOverTLS(t *testing.T) {
 		t.Errorf("with a certificate for another name, want SERVFAIL, got\n%v", reply)
 	}
 }
+
+// Unbound asks for a CNAME's target itself, and would remember one NXDOMAIN for all types.
+func TestUnboundInFront(t *testing.T) {
+	rig.Need(t, "unbound")
+	upstream := rig.NewUpstream(t, `www.example.com. 60 CNAME edge.cdn.example.
+edge.cdn.example. 60 TXT hello
+edge.cdn.example. 60 A 93.184.216.34
+edge.cdn.example. 60 HTTPS 1 . alpn=h2`)
+	g := rig.StartGuard(t, upstream, "guard {\nallow www.example.com\n}")
+	addr := rig.FreeAddr(t)
+	config := fmt.Sprintf(`server:
+interface: %s
+username: ""
+chroot: ""
+directory: ""
+pidfile: ""
+use-syslog: no
+module-config: "iterator"
+do-not-query-localhost: no
+forward-zone:
+name: "."
+forward-addr: %s
+`, strings.Replace(addr, ":", "@", 1), strings.Replace(g.Addr, ":", "@", 1))
+	rig.Spawn(t, exec.Command("unbound", "-d", "-c", rig.WriteFile(t, t.TempDir(), "unbound.conf", config))).Await(t, "start of service")
+	for _, qtype := range []uint16{dns.TypeTXT, dns.TypeAAAA, dns.TypeMX, dns.TypeA, dns.TypeHTTPS} {
+		reply, want := rig.Exchange(t, "udp", addr, rig.Query("www.example.com", qtype)), 2
+		if qtype == dns.TypeAAAA || qtype == dns.TypeMX {
+			want = 1
+		}
+		if reply.Rcode != dns.RcodeSuccess || len(reply.Answer) != want {
+			t.Errorf("got\n%v", reply)
+		}
+	}
+	for _, query := range upstream.Queries() {
+		if name := query.Question[0].Name; name != "www.example.com." {
+			t.Errorf("upstream heard of %s", name)
+		}
+	}
+}

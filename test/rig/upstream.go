@@ -15,7 +15,8 @@ type Upstream struct {
 	Addr string
 
 	mu      sync.Mutex
-	zone    map[string][]dns.RR
+	zone    Zone
+	raw     func(query *dns.Msg, overTCP bool) []byte
 	script  Script
 	queries []*dns.Msg
 }
@@ -44,14 +45,24 @@ func NewUpstream(tb testing.TB, records string) *Upstream {
 // SetRecords replaces the records.
 func (u *Upstream) SetRecords(tb testing.TB, records string) {
 	tb.Helper()
-	zone := map[string][]dns.RR{}
+	zone := NewZone(tb, records)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.zone = zone
+}
+
+// Zone is records by their owner. It is an Upstream without sockets.
+type Zone map[string][]dns.RR
+
+// NewZone parses records as NewUpstream does.
+func NewZone(tb testing.TB, records string) Zone {
+	tb.Helper()
+	zone := Zone{}
 	for _, rr := range Records(tb, records) {
 		owner := strings.ToLower(rr.Header().Name)
 		zone[owner] = append(zone[owner], rr)
 	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.zone = zone
+	return zone
 }
 
 // Records parses zone-file lines.
@@ -75,6 +86,13 @@ func (u *Upstream) SetScript(script Script) {
 	u.script = script
 }
 
+// SetRaw has raw make the bytes of each reply, unless it returns nil.
+func (u *Upstream) SetRaw(raw func(query *dns.Msg, overTCP bool) []byte) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.raw = raw
+}
+
 // Queries returns the queries so far, without the health checks of the forward plugin.
 func (u *Upstream) Queries() []*dns.Msg {
 	u.mu.Lock()
@@ -88,11 +106,17 @@ func (u *Upstream) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	if query.Question[0].Name != "." {
 		u.queries = append(u.queries, query)
 	}
-	zone, script := u.zone, u.script
+	zone, script, raw := u.zone, u.script, u.raw
 	u.mu.Unlock()
 
-	reply := lookUp(zone, query)
+	reply := zone.Reply(query)
 	_, overTCP := w.RemoteAddr().(*net.TCPAddr)
+	if raw != nil {
+		if packed := raw(query, overTCP); packed != nil {
+			_, _ = w.Write(packed)
+			return
+		}
+	}
 	if script != nil {
 		if reply = script(query, reply, overTCP); reply == nil {
 			return
@@ -108,7 +132,8 @@ func (u *Upstream) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	_ = w.WriteMsg(reply)
 }
 
-func lookUp(zone map[string][]dns.RR, query *dns.Msg) *dns.Msg {
+// Reply answers a query.
+func (zone Zone) Reply(query *dns.Msg) *dns.Msg {
 	reply := new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable = true
 	name, qtype := strings.ToLower(query.Question[0].Name), query.Question[0].Qtype
