@@ -129,11 +129,12 @@ func TestHugeAnswersLeaveMemoryBoundedAndOthersServed(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		rig.Skip(t, "Linux")
 	}
-	for name, ahead := range map[string]string{"fast": "", "acl": "acl\n"} {
+	for name, c := range map[string]struct{ ahead, forward string }{"fast": {}, "acl": {ahead: "acl\n"}, "force_tcp": {forward: " {\nforce_tcp\n}"}} {
 		t.Run(name, func(t *testing.T) {
 			upstream := rig.NewUpstream(t, anyHost)
 			serveHugeMX(t, upstream)
-			g := rig.StartGuard(t, upstream, ahead+"guard {\ntimeout 1m\naudit audit.log\n}")
+			g := &rig.Guard{Addr: rig.FreeAddr(t), Dir: t.TempDir(), Upstream: upstream.Addr + c.forward}
+			g.Start(t, g.Block(c.ahead+"guard {\ntimeout 1m\naudit audit.log\n}"))
 			query := func(i int) *dns.Msg { return rig.Query(fmt.Sprintf("host%05d.big.test", i), dns.TypeMX) }
 			if reply := rig.Exchange(t, "tcp", g.Addr, query(0)); len(reply.Answer) != 4000 {
 				t.Fatalf("got %d records and rcode %d", len(reply.Answer), reply.Rcode)

@@ -155,17 +155,28 @@ func (f *flight) try(i int, first bool) {
 // exchange asks upstream once, and again over TCP if the answer is truncated.
 func (f *flight) exchange(i int) (a answer, replied bool) {
 	q := Query{Client: f.client, Name: f.name, Type: f.key.qtypes()[i]}
-	reply, err := f.store.Options().Exchange(f, q)
-	if reply != nil && reply.Truncated && f.Err() == nil {
-		if !f.store.large.Take(f.client) {
+	large := f.store.large
+	if large.suspected(f.client, f.started) {
+		if !large.ofSuspects.enter(f, f.client) {
 			return answer{status: Overloaded}, false
 		}
-		defer f.store.large.Return(f.client)
+		defer large.ofSuspects.leave(f.client)
+	}
+	reply, err := f.store.Options().Exchange(f, q)
+	switch {
+	case reply == nil:
+	case reply.Truncated && f.Err() == nil:
 		f.mu.Lock()
 		f.overTCP[i] = true
 		f.mu.Unlock()
+		if !large.truncated.enter(f, f.client) {
+			return answer{status: Overloaded}, false
+		}
+		defer large.truncated.leave(f.client)
 		q.OverTCP = true
 		reply, err = f.store.Options().Exchange(f, q)
+	case len(reply.Answer)+len(reply.Ns)+len(reply.Extra) > MaxAddresses+MaxChain:
+		large.suspect(f.client)
 	}
 	if reply == nil && (errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)) {
 		return answer{status: TimedOut}, false

@@ -19,8 +19,6 @@ const (
 	// maxInFlight bounds resolutions. One takes two sockets and about 50 KB for as long as upstream is silent.
 	maxInFlight = 2048
 	maxWaiting  = 8192
-	// maxLarge bounds the answers that are being fetched over TCP, of up to 64 KB each.
-	maxLarge = 128
 )
 
 // Query is one question to upstream.
@@ -52,7 +50,8 @@ type Store struct {
 	table       *table
 	maxInFlight int
 
-	flying, waiting, resending, large *quota.Quota
+	flying, waiting, resending *quota.Quota
+	large                      *largeAnswers
 
 	mu      sync.Mutex // taken after a flight's, and before the table's
 	flights map[Key]*flight
@@ -63,7 +62,7 @@ func NewStore(o Options) *Store {
 	inFlight := quota.WithinFileLimit(maxInFlight)
 	s := &Store{
 		table: newTable(o.MaxHosts), maxInFlight: inFlight, flights: map[Key]*flight{},
-		flying: quota.New(inFlight), waiting: quota.New(maxWaiting), resending: quota.New(inFlight / 4), large: quota.New(maxLarge),
+		flying: quota.New(inFlight), waiting: quota.New(maxWaiting), resending: quota.New(inFlight / 4), large: newLargeAnswers(),
 	}
 	s.options.Store(&o)
 	return s

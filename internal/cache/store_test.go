@@ -443,31 +443,39 @@ func TestFloodLeavesRoomInFlight(t *testing.T) {
 }
 
 func TestLargeAnswersInFlightAreBounded(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var overTCP, overloaded atomic.Int64
-		s := NewStore(options(func(_ context.Context, q Query) (*dns.Msg, error) {
-			reply := replyTo(q, "@ 60 TXT hello")
-			reply.Truncated = !q.OverTCP
-			if q.OverTCP {
-				overTCP.Add(1)
-				time.Sleep(2 * time.Second)
-			}
-			return reply, nil
-		}))
-		for i := range maxLarge {
-			go func() {
-				if s.Resolve(flooder, Key{Host: strconv.Itoa(i), Type: dns.TypeTXT}, Sole).Status(Sole) == Overloaded {
-					overloaded.Add(1)
+	huge := replyTo(Query{Name: "huge.", Type: dns.TypeTXT}, strings.Repeat("@ 60 TXT x\n", 1000))
+	for _, upstreamOnUDP := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			var fetching, overloaded atomic.Int64
+			s := NewStore(options(func(_ context.Context, q Query) (*dns.Msg, error) {
+				reply := replyTo(q, "@ 60 TXT hello")
+				reply.Truncated = upstreamOnUDP && !q.OverTCP
+				if q.Name == "huge." && !upstreamOnUDP {
+					return huge, nil
 				}
-			}()
-		}
-		synctest.Wait()
-		if overTCP.Load() != maxLarge/2 || overloaded.Load() != maxLarge/2 || s.Len() != 0 {
-			t.Errorf("%d fetched, %d refused, %d cached", overTCP.Load(), overloaded.Load(), s.Len())
-		}
-		if s.Resolve(polite, Key{Host: "a.test", Type: dns.TypeTXT}, Sole).Status(Sole) != Answered {
-			t.Error("another client got no answer")
-		}
-		time.Sleep(time.Minute)
-	})
+				if !reply.Truncated {
+					fetching.Add(1)
+					time.Sleep(roundTrip)
+				}
+				return reply, nil
+			}))
+			s.Resolve(flooder, Key{Host: "huge", Type: dns.TypeTXT}, Sole)
+			fetching.Store(0)
+			for i := range maxLarge {
+				go func() {
+					if s.Resolve(flooder, Key{Host: strconv.Itoa(i), Type: dns.TypeTXT}, Sole).Status(Sole) == Overloaded {
+						overloaded.Add(1)
+					}
+				}()
+			}
+			synctest.Wait()
+			if fetching.Load() != maxFetching || overloaded.Load() != maxLarge/2 || s.Len() != 1 {
+				t.Errorf("%d are being fetched, %d refused, %d cached", fetching.Load(), overloaded.Load(), s.Len())
+			}
+			if s.Resolve(polite, Key{Host: "a.test", Type: dns.TypeTXT}, Sole).Status(Sole) != Answered {
+				t.Error("another client got no answer")
+			}
+			time.Sleep(time.Minute)
+		})
+	}
 }
