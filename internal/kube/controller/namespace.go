@@ -10,25 +10,12 @@ import (
 
 	core "k8s.io/api/core/v1"
 	networking "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-
-	"github.com/dnsguard/dnsguard/internal/kube/api"
 )
-
-// The reasons of a namespace's condition.
-const (
-	reasonClosed = "Closed"
-	reasonOthers = "OtherEgressPolicies"
-	reasonFailed = "Failed"
-)
-
-// maxOthers is how many other NetworkPolicies a condition names.
-const maxOthers = 10
 
 // namespaces keeps each namespace's NetworkPolicies, and the condition that says they are there.
 //
@@ -73,7 +60,8 @@ func (r *namespaces) Reconcile(ctx context.Context, request reconcile.Request) (
 			}
 		}
 	}
-	err := errors.Join(failed, r.report(ctx, &namespace, closures, others))
+	condition := describe(closures, others, r.wasClosed(&namespace, existing.Items))
+	err := errors.Join(failed, r.report(ctx, &namespace, condition))
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -138,48 +126,3 @@ func (r *namespaces) write(ctx context.Context, want *networking.NetworkPolicy) 
 	return nil
 }
 
-// report writes the namespace's condition, or removes it if no profile takes the namespace.
-func (r *namespaces) report(ctx context.Context, namespace *core.Namespace, closures []Closure, others []string) error {
-	before := namespace.DeepCopy()
-	want := describe(closures, others)
-	want.Type = core.NamespaceConditionType(api.Group + "/" + r.guard)
-	want.LastTransitionTime = meta.Now()
-	conditions := namespace.Status.Conditions
-	at := slices.IndexFunc(conditions, func(c core.NamespaceCondition) bool { return c.Type == want.Type })
-	switch {
-	case at < 0 && len(closures) > 0:
-		conditions = append(conditions, want)
-	case at >= 0 && len(closures) == 0:
-		conditions = slices.Delete(conditions, at, at+1)
-	case at >= 0:
-		if conditions[at].Status == want.Status {
-			want.LastTransitionTime = conditions[at].LastTransitionTime
-		}
-		conditions[at] = want
-	}
-	namespace.Status.Conditions = conditions
-	if equality.Semantic.DeepEqual(before.Status, namespace.Status) {
-		return nil
-	}
-	return r.client.Status().Patch(ctx, namespace, client.StrategicMergeFrom(before, client.MergeFromWithOptimisticLock{}))
-}
-
-// describe words the condition. The admission policy reads the message up to its first semicolon.
-func describe(closures []Closure, others []string) core.NamespaceCondition {
-	condition := core.NamespaceCondition{Status: core.ConditionTrue, Reason: reasonClosed}
-	var ids, notes []string
-	if len(others) > 0 {
-		condition.Status, condition.Reason = core.ConditionFalse, reasonOthers
-		notes = append(notes, "these also allow egress: "+strings.Join(others[:min(len(others), maxOthers)], " "))
-	}
-	for _, closure := range closures {
-		if closure.Err == nil {
-			ids = append(ids, closure.Profile.ID)
-			continue
-		}
-		condition.Status, condition.Reason = core.ConditionFalse, reasonFailed
-		notes = append(notes, closure.Err.Error())
-	}
-	condition.Message = strings.Join(slices.Insert(notes, 0, "NetworkPolicies are in place for: "+strings.Join(ids, " ")), "; ")
-	return condition
-}

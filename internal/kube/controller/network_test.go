@@ -72,7 +72,7 @@ func TestAProfileThatNeedsTooManyPoliciesIsClosed(t *testing.T) {
 	if got := routes(t, closures, nil); !slices.Equal(got, []string{"dns"}) {
 		t.Errorf("its pods have the routes %v", got)
 	}
-	ready, notes, _ := strings.Cut(describe(closures, nil).Message, ";")
+	ready, notes, _ := strings.Cut(describe(closures, nil, true).Message, ";")
 	if !strings.HasSuffix(ready, ": p0 p1 p2 p3 p4 p5 p6") || !strings.Contains(notes, "p7 would need over 64") {
 		t.Errorf("the condition says %s;%s", ready, notes)
 	}
