@@ -1,7 +1,10 @@
 package ship
 
 import (
+	"flag"
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,6 +12,7 @@ import (
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/dnsguard/dnsguard/internal/presets"
 	"github.com/dnsguard/dnsguard/test/rig"
 )
 
@@ -40,41 +44,136 @@ func TestEveryOptionReachesTheCorefile(t *testing.T) {
 	wantText(t, corefile, "allow *.cdn.example.com:8000-8999\n", "deny evil.example\n", "deny_cidr 93.184.217.0/24\n", "ports 443\n",
 		"action strip\n", "min_ttl 10\n", "max_ttl 30m\n", "timeout 1.5s\n", "max_hosts 1000000\n", "refuse_with nxdomain\n",
 		"nat64 64:ff9b:1::/96\n", "search ec2.internal\n", "search *.svc.corp.example ", "audit stdout denials\n", "unlisted log\n",
-		"allow_private db.example.com:5432 10.20.0.0/24\n", "allow_private search.tools.svc.corp.example:80 ", "tls_servername dns.example.com\n")
+		"allow_private db.example.com:5432 10.20.0.0/24\n", "allow_service search.tools.svc.corp.example:80\n", "tls_servername dns.example.com\n",
+		"ech deny\n", "via $UPSTREAM_PROXY\n", "proxy :3129\n", "gateway 10.96.0.55 22,5432,5433,8080\n", "unlisted log\n            direct\n", "delegate any\n",
+		"from metadata kubernetes/client-namespace-label/example.com/agents true\n", "from metadata kubernetes/client-namespace-label/tier dev test\n")
 }
 
-func TestMistakesInValuesAreRefused(t *testing.T) {
-	for values, want := range map[string]string{
-		`policy: {denny: [evil.example]}`:                                         "denny",
-		`profiles: [{name: a, podLabel: {a: b}}]`:                                 "podLabel",
-		`profiles: [{name: a, podLabels: {a: ""}}]`:                               "podLabels",
-		`profiles: [{name: a, unlisted: yes}]`:                                    "unlisted",
-		`profiles: []`:                                                            "profiles",
-		`policy: {allow: ["a.example\nunlisted allow"]}`:                          "allow",
-		`policy: {deny: ["#a.example"]}`:                                          "deny",
-		`policy: {deny: ["{$HOME}"]}`:                                             "deny",
-		`policy: {denyCIDRs: [10.0.0.5]}`:                                         "denyCIDRs",
-		`policy: {ports: "80, 443"}`:                                              "ports",
-		`policy: {denyFiles: [deny.txt]}`:                                         "listsConfigMap",
-		`profiles: [{name: a, unlisted: allow}, {name: b, podLabels: {role: c}}]`: "move it up",
-		`profiles: [{name: a, namespaces: [one]}, {name: a, namespaces: [two]}]`:  "rename one",
-		`{service: {clusterIP: 10.96.0.9}, upstream: {servers: [10.96.0.9]}}`:     "own Service",
-		`service: {clusterIP: None}`:                                              "clusterIP",
-		`profiles: [{name: a, services: [{name: s, namespace: ns}]}]`:             "podLabels",
-	} {
-		if r := template(t, values); r.Code == 0 || !strings.Contains(r.Stderr, want) {
-			t.Errorf("%s: exit %d, want an error that names %s: %s", values, r.Code, want, r.Stderr)
+func TestEveryOptionReachesThePods(t *testing.T) {
+	for _, deployment := range objects[apps.Deployment](t, render(t, read(t, "testdata/every-option.yaml")), "Deployment") {
+		pod := deployment.Spec.Template
+		wantText(t, pod.Spec.Containers[0].Image, "registry.example.com/dnsguard:1.0@sha256:0123")
+		if pod.Labels["example.com/cost-center"] != "42" || pod.Annotations["example.com/team"] != "platform" || len(pod.Spec.Tolerations) != 1 {
+			t.Errorf("%s lacks a label, an annotation or a toleration: %+v", deployment.Name, pod)
+		}
+		corefile := files(pod.ObjectMeta, pod.Spec)["Corefile"]
+		if hasSecrets := strings.Contains(corefile, "audit_key") || strings.Contains(corefile, "via "); hasSecrets != (deployment.Name == "dnsguard") {
+			t.Errorf("only the guard reads Secrets, but %s has:\n%s", deployment.Name, corefile)
 		}
 	}
 }
 
-func TestPolicyChangeRollsTheReplicas(t *testing.T) {
-	checksum := func(values string) string {
-		return objects[apps.Deployment](t, render(t, values), "Deployment")[0].Spec.Template.Annotations["checksum/corefile"]
+func TestGatewayIsTheDefaultForAnAllowlist(t *testing.T) {
+	for _, c := range []struct {
+		values, ports, args string
+		sleep, grace        int64
+	}{
+		{`{}`, "53 53 9153", "", 10, 30},
+		{`profiles: [{name: a, unlisted: log}]`, "53 53 9153", "", 10, 30},
+		{`profiles: [{name: a, allow: ["a.example:22"], direct: true}]`, "53 53 9153", "", 10, 30},
+		{`{profiles: [{name: a, direct: true}], drainSeconds: 45}`, "53 53 9153", "", 45, 65},
+		{`proxy: {enabled: true}`, "53 53 9153 3128", "-drain 290s", 10, 320},
+		{`profiles: [{name: a}]`, "53 53 9153 80 443", "-drain 290s", 10, 320},
+		{`profiles: [{name: a, unlisted: log, direct: false}]`, "53 53 9153 80 443", "-drain 290s", 10, 320},
+		{`{profiles: [{name: a, allow: ["@GitHub"]}], drainSeconds: 60}`, "53 53 9153 80 443 22", "-drain 50s", 10, 80},
+		{`profiles: [{name: a, allow: ["a.example:53,853,1053,9153-9156,2000-3000"]}]`, "53 53 9153 80 443 9156", "-drain 290s", 10, 320},
+	} {
+		manifests := render(t, c.values)
+		validate(t, manifests)
+		var ports []string
+		for _, port := range objects[core.Service](t, manifests, "Service")[0].Spec.Ports {
+			ports = append(ports, fmt.Sprint(port.Port))
+		}
+		spec := podTemplate(t, manifests, "dnsguard").Spec
+		got := fmt.Sprint(ports, spec.Containers[0].Args[2:], spec.Containers[0].Lifecycle.PreStop.Sleep.Seconds, *spec.TerminationGracePeriodSeconds)
+		if want := fmt.Sprintf("[%s] [%s] %d %d", c.ports, c.args, c.sleep, c.grace); got != want {
+			t.Errorf("%s: got %s, want %s", c.values, got, want)
+		}
+		if bindsLow := len(spec.SecurityContext.Sysctls) > 0; bindsLow != slices.Contains(ports, "443") {
+			t.Errorf("%s: the sysctls are %v", c.values, spec.SecurityContext.Sysctls)
+		}
 	}
-	if checksum("{}") == checksum("policy: {deny: [evil.example]}") {
-		t.Error("the pod template is the same after a change of policy")
+}
+
+func TestChartPresetsAreCurrent(t *testing.T) {
+	want := `# Code generated by "go test ./test/ship -run Current -update". DO NOT EDIT.
+#
+# The ports that each preset names, which the gateway and the NetworkPolicies must open.
+`
+	for _, preset := range presets.All() {
+		var ports []string
+		for _, rule := range preset.Rules {
+			if _, list, ok := strings.Cut(rule, ":"); ok {
+				ports = append(ports, strings.Split(list, ",")...)
+			}
+		}
+		slices.Sort(ports)
+		want += fmt.Sprintf("%q: %q\n", presets.Prefix+preset.Name, strings.Join(slices.Compact(ports), ","))
 	}
+	wantGenerated(t, "presets.yaml", want)
+}
+
+var update = flag.Bool("update", false, "rewrite the chart's generated files")
+
+func wantGenerated(t *testing.T, name, want string) {
+	t.Helper()
+	if *update {
+		rig.WriteFile(t, chart, name, want)
+	}
+	if read(t, chart+"/"+name) != want {
+		t.Errorf("%s is out of date: run this test with -update", name)
+	}
+}
+
+func TestMistakesInValuesAreRefused(t *testing.T) {
+	for values, want := range map[string]string{
+		`policy: {denny: [evil.example]}`:                                                  "denny",
+		`profiles: [{name: a, podLabel: {a: b}}]`:                                          "podLabel",
+		`profiles: [{name: a, podLabels: {a: ""}}]`:                                        "podLabels",
+		`profiles: [{name: a, unlisted: yes}]`:                                             "unlisted",
+		`profiles: []`:                                                                     "profiles",
+		`policy: {allow: ["a.example\nunlisted allow"]}`:                                   "allow",
+		`policy: {deny: ["#a.example"]}`:                                                   "deny",
+		`policy: {deny: ["{$HOME}"]}`:                                                      "deny",
+		`policy: {denyCIDRs: [10.0.0.5]}`:                                                  "denyCIDRs",
+		`policy: {ports: "80, 443"}`:                                                       "ports",
+		`policy: {denyFiles: [deny.txt]}`:                                                  "listsConfigMap",
+		`profiles: [{name: a, unlisted: allow}, {name: b, podLabels: {role: c}}]`:          "move it up",
+		`profiles: [{name: a, namespaces: [one]}, {name: a, namespaces: [two]}]`:           "rename one",
+		`{service: {clusterIP: 10.96.0.9}, upstream: {servers: [10.96.0.9]}}`:              "own Service",
+		`service: {clusterIP: None}`:                                                       "clusterIP",
+		`profiles: [{name: a, services: [{name: s, namespace: ns}]}]`:                      "podLabels",
+		`profiles: [{name: a, namespaceSelector: {}}]`:                                     "kube-system",
+		`profiles: [{name: a, namespaces: [b], namespaceSelector: {matchLabels: {c: d}}}]`: "keep one",
+		`profiles: [{name: a, namespaceSelector: {matchExpressions: [{key: b, operator: NotIn, values: [c]}]}}]`: "operator",
+		`profiles: [{name: a, namespaceSelector: &s {matchLabels: {c: d}}}, {name: b, namespaceSelector: *s}]`:   "move it up",
+		`service: {clusterIPs: [10.96.0.53, 10.96.0.54]}`:                                                        "one IPv4 and one IPv6",
+		`proxy: {enabled: true, port: 9153}`:                                                                     "choose another",
+		`image: {digest: latest}`:                                                                                "digest",
+		`podLabels: {app.kubernetes.io/name: other}`:                                                             "the chart sets",
+		"policy: {deny: [" + strings.Repeat(strings.Repeat("a", 60)+".example, ", 3500) + "]}":                   "listsConfigMap",
+	} {
+		if r := template(t, values); r.Code == 0 || !strings.Contains(r.Stderr, want) {
+			t.Errorf("%.200s: exit %d, want an error that names %s: %s", values, r.Code, want, r.Stderr)
+		}
+	}
+}
+
+// podTemplate returns the pods of one of the chart's Deployments.
+func podTemplate(t *testing.T, manifests, name string) core.PodTemplateSpec {
+	t.Helper()
+	all := objects[apps.Deployment](t, manifests, "Deployment")
+	return all[slices.IndexFunc(all, func(d apps.Deployment) bool { return d.Name == name })].Spec.Template
+}
+
+// files returns what a kubelet would put in a pod's first volume.
+func files(metadata meta.ObjectMeta, spec core.PodSpec) map[string]string {
+	content := map[string]string{}
+	for _, item := range spec.Volumes[0].DownwardAPI.Items {
+		key := strings.TrimSuffix(strings.TrimPrefix(item.FieldRef.FieldPath, "metadata.annotations['"), "']")
+		content[item.Path] = metadata.Annotations[key]
+	}
+	return content
 }
 
 // No Prometheus Operator runs here, so its two objects are only read.
@@ -122,9 +221,8 @@ func validate(t *testing.T, manifests string) string {
 	rig.WriteFile(t, dir, "allow.txt", "listed.example\n")
 	rig.WriteFile(t, dir, "deny.txt", "tracker.example\n")
 	rig.WriteFile(t, dir, "key", strings.Repeat("0123456789abcdef", 4))
-	// Outside a cluster the kubernetes plugin wants an endpoint, which validate never dials.
-	local := strings.NewReplacer("/etc/dnsguard-lists", dir, "/etc/dnsguard-audit", dir, "/etc/resolv.conf", rig.FreeAddr(t),
-		"pods verified", "pods verified\nendpoint http://"+rig.FreeAddr(t)).Replace(corefile)
+	t.Setenv("UPSTREAM_PROXY", "http://"+rig.FreeAddr(t))
+	local := strings.NewReplacer("/etc/dnsguard-lists", dir, "/etc/dnsguard-audit", dir, "/etc/resolv.conf", rig.FreeAddr(t)).Replace(corefile)
 	rig.Must(t, rig.Binary(t, "dnsguard"), "validate", "-conf", rig.WriteFile(t, dir, "Corefile", local))
 	return corefile
 }

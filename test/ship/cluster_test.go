@@ -4,23 +4,33 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
-	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/dnsguard/dnsguard/test/rig"
 )
 
-// startCluster runs etcd and an API server on loopback, points kubectl and helm
-// at them, and returns the path of the server's certificate. There is no kubelet,
-// so a test writes a pod's status itself.
-func startCluster(t *testing.T) (certificate string) {
+// cluster is etcd and an API server. It has no kubelet, so a test writes a pod's status itself.
+type cluster struct {
+	certificate string // the path of the API server's
+	flags       []string
+	server      *rig.Process
+}
+
+// startCluster also points kubectl and helm at the cluster.
+func startCluster(t *testing.T) *cluster {
 	t.Helper()
 	dir := t.TempDir()
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
@@ -31,27 +41,56 @@ func startCluster(t *testing.T) (certificate string) {
 
 	// The data goes on the namespace's own tmpfs, where etcd never waits for a disk.
 	rig.Spawn(t, exec.Command("etcd", "--data-dir=/run/etcd"))
-	server := rig.Spawn(t, exec.Command("kube-apiserver",
-		"--etcd-servers=http://127.0.0.1:2379", "--cert-dir="+dir,
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
-		"--service-cluster-ip-range=10.96.0.0/16", "--authorization-mode=RBAC",
-		"--token-auth-file="+rig.WriteFile(t, dir, "users.csv", token+",admin,admin,system:masters\n"),
+	c := &cluster{certificate: filepath.Join(dir, "apiserver.crt"), flags: []string{
+		"--etcd-servers=http://127.0.0.1:2379", "--cert-dir=" + dir,
+		"--bind-address=" + nodeAddr, "--advertise-address=" + nodeAddr, "--endpoint-reconciler-type=none",
+		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112", "--authorization-mode=RBAC",
+		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+		"--token-auth-file=" + rig.WriteFile(t, dir, "users.csv", token+",admin,admin,system:masters\n"),
 		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file="+keyFile, "--service-account-signing-key-file="+keyFile))
-
-	certificate = filepath.Join(dir, "apiserver.crt")
+		"--service-account-key-file=" + keyFile, "--service-account-signing-key-file=" + keyFile,
+	}}
 	t.Setenv("HOME", dir)
 	t.Setenv("KUBECONFIG", rig.WriteFile(t, dir, "kubeconfig", fmt.Sprintf(`
 apiVersion: v1
 kind: Config
-clusters: [{name: test, cluster: {server: "https://127.0.0.1:6443", certificate-authority: %q}}]
+clusters: [{name: test, cluster: {server: "https://%s:6443", certificate-authority: %q}}]
 users: [{name: admin, user: {token: %q}}]
 contexts: [{name: test, context: {cluster: test, user: admin}}]
 current-context: test
-`, certificate, token)))
-	server.Await(t, "Serving securely")
-	rig.Eventually(t, "the API server", func() bool { return rig.Run(t, "", "kubectl", "get", "--raw=/readyz").Code == 0 })
-	return certificate
+`, nodeAddr, c.certificate, token)))
+	c.startServer(t)
+	return c
+}
+
+func (c *cluster) startServer(t *testing.T) {
+	t.Helper()
+	c.server = rig.Spawn(t, exec.Command("kube-apiserver", c.flags...))
+	c.server.Await(t, "Serving securely")
+	eventually(t, "the API server", func() bool {
+		return clientset(t).RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error() == nil
+	})
+}
+
+// eventually is rig.Eventually at a pace that leaves the API server some time of its own.
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	rig.Eventually(t, what, func() bool {
+		if done() {
+			return true
+		}
+		time.Sleep(100 * time.Millisecond)
+		return false
+	})
+}
+
+// clientset is the cluster's admin, for what is done too often to start kubectl each time.
+func clientset(t *testing.T) *kubernetes.Clientset {
+	t.Helper()
+	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
+	check(t, err)
+	config.QPS = -1
+	return kubernetes.NewForConfigOrDie(config)
 }
 
 func kubectl(t *testing.T, args ...string) string {
@@ -87,23 +126,58 @@ type pod struct {
 	labels                map[string]string
 }
 
-// schedule creates the pod on a node, as yet without an address.
-func (p pod) schedule(t *testing.T) {
-	t.Helper()
-	manifest, err := json.Marshal(core.Pod{
+// manifest is a pod that meets the restricted level, and says nothing of DNS.
+func (p pod) manifest() *core.Pod {
+	return &core.Pod{
 		TypeMeta:   meta.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: meta.ObjectMeta{Namespace: p.namespace, Name: p.name, Labels: p.labels},
-		Spec:       core.PodSpec{NodeName: "node", Containers: []core.Container{{Name: "agent", Image: "agent"}}},
+		Spec: core.PodSpec{
+			NodeName: "node",
+			SecurityContext: &core.PodSecurityContext{
+				RunAsNonRoot: new(true), RunAsUser: new(int64(nobody)), RunAsGroup: new(int64(nobody)),
+				SeccompProfile: &core.SeccompProfile{Type: core.SeccompProfileTypeRuntimeDefault},
+			},
+			Containers: []core.Container{{Name: "agent", Image: "agent", SecurityContext: &core.SecurityContext{
+				AllowPrivilegeEscalation: new(false), Capabilities: &core.Capabilities{Drop: []core.Capability{"ALL"}},
+			}}},
+		},
+	}
+}
+
+// admit returns the pod as admission would store it, or why it would not.
+func admit(t *testing.T, manifest *core.Pod) (*core.Pod, error) {
+	t.Helper()
+	return clientset(t).CoreV1().Pods(manifest.Namespace).Create(t.Context(), manifest, meta.CreateOptions{DryRun: []string{meta.DryRunAll}})
+}
+
+// schedule creates the pod on a node, as yet without an address. Like a ReplicaSet, it tries again while the namespace is not ready.
+func (p pod) schedule(t *testing.T) {
+	t.Helper()
+	eventually(t, "the admission of "+p.name, func() bool {
+		_, err := clientset(t).CoreV1().Pods(p.namespace).Create(t.Context(), p.manifest(), meta.CreateOptions{})
+		if err != nil && !strings.Contains(err.Error(), notYet) {
+			t.Fatal(err)
+		}
+		return err == nil
 	})
+}
+
+const notYet = "has not closed this namespace yet"
+
+// stored returns the pod as the API server has it.
+func (p pod) stored(t *testing.T) *core.Pod {
+	t.Helper()
+	stored, err := clientset(t).CoreV1().Pods(p.namespace).Get(t.Context(), p.name, meta.GetOptions{})
 	check(t, err)
-	create(t, string(manifest))
+	return stored
 }
 
 // report writes the pod's phase and address, as its kubelet would.
 func (p pod) report(t *testing.T, phase core.PodPhase) {
 	t.Helper()
-	kubectl(t, "patch", "pod", "-n", p.namespace, p.name, "--subresource=status", "--type=merge", "-p",
-		fmt.Sprintf(`{"status": {"phase": %q, "podIP": %[2]q, "podIPs": [{"ip": %[2]q}]}}`, phase, p.addr))
+	status := fmt.Appendf(nil, `{"status": {"phase": %q, "podIP": %[2]q, "podIPs": [{"ip": %[2]q}]}}`, phase, p.addr)
+	_, err := clientset(t).CoreV1().Pods(p.namespace).Patch(t.Context(), p.name, types.MergePatchType, status, meta.PatchOptions{}, "status")
+	check(t, err)
 }
 
 func (p pod) start(t *testing.T) pod {
@@ -116,10 +190,10 @@ func (p pod) start(t *testing.T) pod {
 // terminate asks for the pod's deletion. With no kubelet to finish the job, it stays terminating.
 func (p pod) terminate(t *testing.T) {
 	t.Helper()
-	kubectl(t, "delete", "pod", "-n", p.namespace, p.name, "--wait=false")
+	check(t, clientset(t).CoreV1().Pods(p.namespace).Delete(t.Context(), p.name, meta.DeleteOptions{}))
 }
 
 func (p pod) remove(t *testing.T) {
 	t.Helper()
-	kubectl(t, "delete", "pod", "-n", p.namespace, p.name, "--force", "--grace-period=0")
+	check(t, clientset(t).CoreV1().Pods(p.namespace).Delete(t.Context(), p.name, *meta.NewDeleteOptions(0)))
 }

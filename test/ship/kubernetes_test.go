@@ -4,145 +4,184 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
-	apps "k8s.io/api/apps/v1"
 	core "k8s.io/api/core/v1"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/dnsguard/dnsguard/test/rig"
 )
 
-// TestKubernetes installs the chart on a real API server, and runs a replica from what the server then holds.
+// installation is the chart on a real API server, with its pods running.
+type installation struct {
+	*cluster
+	replicas    [2]*sandbox
+	guards      [2]*rig.Process // the first gets the Service's queries, and the second its connections
+	controllers [2]*sandbox
+	leader      *rig.Process
+}
+
+// TestKubernetes is one story, since an API server takes long to start. Later parts build on earlier ones.
 func TestKubernetes(t *testing.T) {
-	rig.Need(t, "etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "setpriv")
+	rig.Need(t, "etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "setpriv", "nft", "git", "curl", "ssh", "sshd")
 	if !isolate(t) {
 		return
 	}
-	rig.Must(t, "ip", "address", "add", "10.244.0.1/16", "dev", "lo")
-	certificate := startCluster(t)
+	startNode(t)
+	in := &installation{cluster: startCluster(t)}
+	rig.Spawn(t, exec.Command("kube-controller-manager", "--kubeconfig="+os.Getenv("KUBECONFIG"), "--leader-elect=false", "--secure-port=0",
+		"--controllers=deployment,replicaset,horizontalpodautoscaling,disruption,clusterrole-aggregation", "--horizontal-pod-autoscaler-sync-period=1s"))
 	createNamespace(t, "dnsguard", "restricted")
 	for _, name := range []string{"research", "coding", "tools"} {
 		createNamespace(t, name, "privileged")
 	}
+	in.upgradeFromFirstRelease(t)
+	serveGit(t)
 
-	notes := install(t, "dnsguard", "-f", "testdata/values.yaml")
-	deployment := decode[apps.Deployment](t, kubectl(t, "get", "deployment", "-n", "dnsguard", "dnsguard", "-o", "json"))
-
-	t.Run("two replicas are admitted as restricted, under the disruption budget", func(t *testing.T) {
-		rig.Spawn(t, exec.Command("kube-controller-manager", "--kubeconfig="+os.Getenv("KUBECONFIG"), "--leader-elect=false", "--secure-port=0",
-			"--controllers=deployment,replicaset,horizontalpodautoscaling,disruption", "--horizontal-pod-autoscaler-sync-period=1s"))
-		rig.Eventually(t, "two pods", func() bool {
-			return len(strings.Fields(kubectl(t, "get", "pods", "-n", "dnsguard", "-o", "name"))) == 2 &&
-				kubectl(t, "get", "pdb", "-n", "dnsguard", "dnsguard", "-o", "jsonpath={.status.expectedPods}") == "2"
+	t.Run("the disruption budget counts the two replicas", func(t *testing.T) {
+		eventually(t, "the budget", func() bool {
+			return kubectl(t, "get", "pdb", "-n", "dnsguard", "dnsguard", "-o", "jsonpath={.status.expectedPods}") == "2"
 		})
 	})
-	t.Run("the notes can be pasted into a pod", func(t *testing.T) {
-		_, rest, _ := strings.Cut(notes, "agent pod:\n\n")
-		snippet, _, _ := strings.Cut(rest, "\n\n")
-		create(t, "apiVersion: v1\nkind: Pod\nmetadata: {name: pasted}\nspec:\n  containers: [{name: a, image: a}]\n"+snippet, "-n", "tools")
-		service := kubectl(t, "get", "service", "-n", "dnsguard", "dnsguard", "-o", "jsonpath={.spec.clusterIP}")
-		wantText(t, kubectl(t, "get", "pod", "-n", "tools", "pasted", "-o", "jsonpath={.spec.dnsPolicy} {.spec.dnsConfig.nameservers}"),
-			fmt.Sprintf("None [%q]", service))
-	})
-	t.Run("the defaults are accepted, and an upgrade to every option", func(t *testing.T) {
-		install(t, "plain", "--set", "service.clusterIP=10.96.0.54")
-		install(t, "plain", "-f", "testdata/every-option.yaml", "--set", "service.clusterIP=10.96.0.54")
-	})
-	t.Run("the account can read no secret and change nothing", func(t *testing.T) {
-		for _, right := range []string{"list secrets", "list configmaps", "patch pods", "create pods", "update services"} {
-			args := append([]string{"auth", "can-i", "--as=system:serviceaccount:dnsguard:dnsguard", "-A"}, strings.Fields(right)...)
-			if answer := rig.Run(t, "", "kubectl", args...).Stdout; answer != "no\n" {
-				t.Errorf("%s: %q", right, answer)
-			}
-		}
-	})
+	t.Run("roles", testRoles)
+	t.Run("admission", testAdmission)
 	t.Run("the sidecar needs a privileged namespace", func(t *testing.T) {
 		manifest := read(t, deploy("sidecar.yaml"))
 		create(t, manifest, "-n", "tools")
 		createNamespace(t, "baseline", "baseline")
 		wantText(t, rig.Run(t, manifest, "kubectl", "create", "-n", "baseline", "-f-").Stderr, "Forbidden", "NET_ADMIN")
 	})
-
-	spec := deployment.Spec.Template.Spec
-	replica := startReplica(t, spec, certificate)
-	t.Run("identity", func(t *testing.T) { testIdentity(t, replica) })
-	t.Run("explain works beside the server", func(t *testing.T) {
-		explain := exec.Command(rig.Binary(t, "dnsguard"), "explain", "-profile", "research", "search.tools.svc.cluster.local:80")
-		explain.Dir, explain.Env = replica.Cmd.Dir, replica.Cmd.Env
-		out, err := explain.CombinedOutput()
-		wantText(t, string(out), "allow_private", "10.96.7.1")
-		check(t, err)
-	})
+	t.Run("identity", func(t *testing.T) { testIdentity(t, in.guards[0]) })
+	t.Run("services", in.testServices)
+	coder := in.startTeams(t)
+	t.Run("gateway", func(t *testing.T) { in.testGateway(t, coder) })
+	t.Run("policies", func(t *testing.T) { in.testPolicies(t, coder) })
 	t.Run("metrics", func(t *testing.T) {
-		exported, _ := get(fmt.Sprintf("http://127.0.0.1:%d/metrics", portNamed(t, spec.Containers[0], "metrics")))
+		exported, _ := get(fmt.Sprintf("http://%s:%d/metrics", firstReplica, portNamed(t, in.replicas[0].spec.Containers[0], "metrics")))
 		wantText(t, exported, `profile="research"`)
 	})
-	if code := replica.Stop(t); code != 0 || strings.Contains(replica.Output(), "forbidden") {
-		t.Errorf("the replica lacked a right, or did not stop cleanly: exit %d", code)
-	}
+	in.testOutages(t, coder)
+	t.Run("draining", func(t *testing.T) { in.testDraining(t, coder) })
+	t.Run("upgrades", in.testUpgrades)
 }
 
-// install installs or upgrades a release of the chart, and returns its notes. A warning from the API server is a failure.
-func install(t *testing.T, release string, args ...string) string {
+// upgradeFromFirstRelease installs chart 0.1.0, upgrades it, and starts the new pods.
+func (in *installation) upgradeFromFirstRelease(t *testing.T) {
+	const policy = "networkpolicy/coding.dnsguard.dnsguard"
+	rig.Must(t, "helm", "install", "dnsguard", "testdata/chart-0.1.0", "-n", "dnsguard")
+	old := podsOf(t, "dnsguard", 2)
+	create(t, networkPolicy("database", "{podSelector: {}, policyTypes: [Egress], egress: [{ports: [{port: 5432}]}]}"), "-n", "coding")
+	uid := kubectl(t, "get", "-n", "coding", policy, "-o", "jsonpath={.metadata.uid}")
+	corefile := kubectl(t, "get", "-n", "dnsguard", "configmap/dnsguard", "-o", "jsonpath={.data}")
+
+	// One of its profiles names a namespace that does not exist.
+	install(t, "dnsguard", "-f", "testdata/values.yaml")
+	if now := kubectl(t, "get", "-n", "dnsguard", "configmap/dnsguard", "-o", "jsonpath={.data}"); now != corefile {
+		t.Errorf("the upgrade changed the Corefile of the old replicas: %s", now)
+	}
+	wantText(t, kubectl(t, "get", "-n", "coding", policy, "-o", "yaml"), uid, "0.0.0.0/0")
+
+	// No kubelet makes the new pods ready, so the test ends the rollout.
+	kubectl(t, "delete", "replicaset", "-n", "dnsguard", old[0].OwnerReferences[0].Name)
+	kubectl(t, "delete", "pod", "-n", "dnsguard", old[0].Name, old[1].Name)
+	for i, stored := range podsOf(t, "dnsguard-controller", 2) {
+		in.controllers[i] = pod{namespace: "dnsguard", name: stored.Name, addr: fmt.Sprint("10.244.101.", i+1)}.attach(t)
+	}
+	in.leader = in.controllers[0].run(t, in.cluster)
+	for i, stored := range podsOf(t, "dnsguard", 2) {
+		in.replicas[i] = pod{namespace: "dnsguard", name: stored.Name, addr: []string{firstReplica, secondReplica}[i]}.attach(t)
+		in.guards[i] = in.replicas[i].run(t, in.cluster)
+	}
+	awaitCondition(t, "coding", "in place for: leads(example.com/role=lead) coding; these also allow egress: database")
+	install(t, "dnsguard", "-f", "testdata/values.yaml")
+	now := kubectl(t, "get", "-n", "coding", policy, "-o", "yaml")
+	wantText(t, now, uid, "managed-by: dnsguard-controller")
+	if strings.Contains(now, "ipBlock") {
+		t.Errorf("public addresses are still open:\n%s", now)
+	}
+	wantText(t, rig.Run(t, "", "kubectl", "get", "-n", "dnsguard", "configmap/dnsguard").Stderr, "NotFound")
+}
+
+func (in *installation) testUpgrades(t *testing.T) {
+	t.Run("after a bad rule the old replicas can restart, and no new pod starts", func(t *testing.T) {
+		install(t, "dnsguard", "-f", "testdata/values.yaml", "--set", "policy.allow={*.com}")
+		for app, addr := range map[string]string{"dnsguard": "10.244.102.1", "dnsguard-controller": "10.244.102.2"} {
+			startFails(t, in.cluster, app, addr, "Corefile", "*.com", "public suffix")
+		}
+		in.guards[0].Kill()
+		in.replicas[0].mount(t)
+		in.guards[0] = in.replicas[0].run(t, in.cluster)
+		pod{addr: "10.245.1.1"}.want(t, papers, publicHost)
+	})
+	t.Run("a second release takes every option, but no controller starts on a bad route", func(t *testing.T) {
+		createNamespace(t, "second", "restricted")
+		values := strings.NewReplacer("research, coding", "elsewhere", "allowFiles: [allow.txt]", "", "denyFiles: [deny.txt]", "",
+			"cidr: 10.20.0.0/24", "cidr: 10.20.0.0/33").Replace(read(t, "testdata/every-option.yaml"))
+		install(t, "plain", "--set", "service.clusterIP=10.96.0.55", "-n", "second")
+		install(t, "plain", "-f", rig.WriteFile(t, "/run", "values.yaml", values), "-n", "second")
+		startFails(t, in.cluster, "dnsguard-controller", "10.244.102.3", "network.yaml", "10.20.0.0/33", "profile trial")
+	})
+	t.Run("an uninstall leaves the pods closed, and the teams' policies", func(t *testing.T) {
+		rig.Must(t, "helm", "uninstall", "dnsguard", "-n", "dnsguard")
+		kubectl(t, "get", "-n", "team-a", "networkpolicy/teams.dnsguard.dnsguard", "egresspolicy/coders")
+		kubectl(t, "get", "-n", "coding", "networkpolicy/coding.dnsguard.dnsguard")
+	})
+}
+
+// startFails runs the pod of an app whose file has a mistake, and wants it to end and name that.
+func startFails(t *testing.T, c *cluster, app, addr, file, mistake, message string) {
+	t.Helper()
+	var found *sandbox
+	eventually(t, "a pod with "+mistake, func() bool {
+		for _, p := range listPods(t, app) {
+			if p.Spec.Volumes[0].DownwardAPI != nil && strings.Contains(files(p.ObjectMeta, p.Spec)[file], mistake) {
+				found = pod{namespace: p.Namespace, name: p.Name, addr: addr}.attach(t)
+				return true
+			}
+		}
+		return false
+	})
+	process := rig.Spawn(t, found.dnsguard(t, c, found.spec.Containers[0].Args...))
+	rig.Eventually(t, "the end of "+found.name, process.Exited)
+	wantText(t, process.Output(), mistake, message)
+}
+
+// install installs or upgrades a release of the chart. A warning from the API server is a failure.
+func install(t *testing.T, release string, args ...string) {
 	t.Helper()
 	r := rig.Run(t, "", "helm", append([]string{"upgrade", "--install", release, chart, "-n", "dnsguard"}, args...)...)
 	if r.Code != 0 || strings.Contains(r.Stderr, "Warning") {
 		t.Fatalf("helm install %s: %s", release, r.Stderr)
 	}
-	return r.Stdout
 }
 
-// startReplica does a kubelet's work: it runs the binary with the pod's user, arguments,
-// ConfigMap and service account, and waits for its probes.
-func startReplica(t *testing.T, spec core.PodSpec, certificate string) *rig.Process {
+func listPods(t *testing.T, app string) []core.Pod {
 	t.Helper()
-	const account, volumes = "/var/run/secrets/kubernetes.io/serviceaccount", "/run/volumes"
-	container := spec.Containers[0]
-	mount := volumes + container.VolumeMounts[0].MountPath
-	check(t, os.MkdirAll(account, 0o755))
-	check(t, os.MkdirAll(mount, 0o755))
-	rig.WriteFile(t, account, "ca.crt", read(t, certificate))
-	rig.WriteFile(t, account, "token", strings.TrimSpace(kubectl(t, "create", "token", "-n", "dnsguard", spec.ServiceAccountName)))
-	for name, content := range decode[core.ConfigMap](t, kubectl(t, "get", "configmap", "-n", "dnsguard", spec.Volumes[0].ConfigMap.Name, "-o", "json")).Data {
-		rig.WriteFile(t, mount, name, content)
-	}
+	list, err := clientset(t).CoreV1().Pods("").List(t.Context(), meta.ListOptions{LabelSelector: "app.kubernetes.io/name=" + app})
+	check(t, err)
+	return list.Items
+}
 
-	cmd := exec.Command("setpriv", fmt.Sprint("--reuid=", *spec.SecurityContext.RunAsUser), fmt.Sprint("--regid=", *spec.SecurityContext.RunAsGroup),
-		"--clear-groups", "--no-new-privs", "--bounding-set=-all", rig.Binary(t, "dnsguard"))
-	for _, arg := range container.Args {
-		if filepath.IsAbs(arg) {
-			arg = volumes + arg
+// podsOf waits until the real controllers have made an app's pods.
+func podsOf(t *testing.T, app string, count int) (pods []core.Pod) {
+	t.Helper()
+	eventually(t, fmt.Sprint(count, " pods of ", app), func() bool {
+		pods = listPods(t, app)
+		return len(pods) == count
+	})
+	return pods
+}
+
+// awaitCondition waits until the controller says this of a namespace, or with "" until it says nothing.
+func awaitCondition(t *testing.T, namespace, text string) {
+	t.Helper()
+	eventually(t, fmt.Sprintf("%q in the conditions of %s", text, namespace), func() bool {
+		stored, err := clientset(t).CoreV1().Namespaces().Get(t.Context(), namespace, meta.GetOptions{})
+		check(t, err)
+		if conditions := stored.Status.Conditions; len(conditions) > 0 {
+			return text != "" && strings.HasSuffix(conditions[0].Message, text)
 		}
-		cmd.Args = append(cmd.Args, arg)
-	}
-	cmd.Dir, cmd.Env = mount, []string{"KUBERNETES_SERVICE_HOST=127.0.0.1", "KUBERNETES_SERVICE_PORT=6443"}
-	replica := rig.Spawn(t, cmd)
-	replica.Await(t, rig.Ready)
-	for _, probe := range []*core.Probe{container.StartupProbe, container.ReadinessProbe, container.LivenessProbe} {
-		awaitProbe(t, "127.0.0.1", container, probe)
-	}
-	return replica
-}
-
-func awaitProbe(t *testing.T, host string, container core.Container, probe *core.Probe) {
-	t.Helper()
-	port := probe.HTTPGet.Port.IntVal
-	if port == 0 {
-		port = portNamed(t, container, probe.HTTPGet.Port.StrVal)
-	}
-	url := fmt.Sprintf("http://%s:%d%s", host, port, probe.HTTPGet.Path)
-	rig.Eventually(t, url, func() bool { _, ok := get(url); return ok })
-}
-
-func portNamed(t *testing.T, container core.Container, name string) int32 {
-	t.Helper()
-	for _, port := range container.Ports {
-		if port.Name == name {
-			return port.ContainerPort
-		}
-	}
-	t.Fatalf("no port is named %q", name)
-	return 0
+		return text == ""
+	})
 }

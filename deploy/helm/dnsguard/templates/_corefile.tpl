@@ -1,15 +1,18 @@
-{{/* One block, and no plugin ahead of the guard that would turn its fast path off. */}}
+{{/*
+One block, and no plugin ahead of the guard that would turn its fast path off.
+With `noSecrets` beside the root's keys, it lacks the lines that read a Secret.
+*/}}
 {{- define "dnsguard.corefile" -}}
+{{- $plan := include "dnsguard.plan" . | fromJson }}
 {{- $domain := .Values.clusterDomain -}}
 .:1053 {
     errors
-    health :8080
-    ready :8181
+    health :9154
+    ready :9155
     prometheus :9153
-    metadata
     guard {
         {{- include "dnsguard.rules" .Values.policy | trim | nindent 8 }}
-        {{- range $key, $line := dict "minTTL" "min_ttl" "maxTTL" "max_ttl" "timeout" "timeout" "maxHosts" "max_hosts" "refuseWith" "refuse_with" }}
+        {{- range $key, $line := dict "minTTL" "min_ttl" "maxTTL" "max_ttl" "timeout" "timeout" "maxHosts" "max_hosts" "refuseWith" "refuse_with" "ech" "ech" }}
         {{- with get $.Values.policy $key }}
         {{ $line }} {{ include "dnsguard.scalar" . }}
         {{- end }}
@@ -24,32 +27,48 @@
         search *.svc.{{ $domain }} svc.{{ $domain }} {{ $domain }}
         {{- end }}
         audit stdout{{ if .Values.audit.denialsOnly }} denials{{ end }}
-        {{- if .Values.audit.keySecret }}
+        {{- if and .Values.audit.keySecret (not .noSecrets) }}
         audit_key /etc/dnsguard-audit/key
         {{- end }}
-        {{- range .Values.profiles }}
+        {{- if $plan.gatewayPorts }}
+        gateway {{ join " " $plan.addresses }}{{ with without $plan.gatewayPorts "80" "443" }} {{ join "," . }}{{ end }}
+        {{- end }}
+        {{- range $plan.proxyPorts }}
+        proxy :{{ . }}
+        {{- end }}
+        {{- if and .Values.upstream.proxySecret (not .noSecrets) }}
+        via $UPSTREAM_PROXY
+        {{- end }}
+        {{- range $plan.profiles }}
 
         profile {{ .name }} {
-            from metadata kubernetes/client-namespace {{ .namespaces | default (list $.Release.Namespace) | join " " }}
+            {{- range .namespaceSelector.matchExpressions }}
+            from metadata kubernetes/client-namespace{{ if ne .key "kubernetes.io/metadata.name" }}-label/{{ .key }}{{ end }} {{ join " " .values }}
+            {{- end }}
             {{- range $key, $value := .podLabels }}
             from metadata kubernetes/client-label/{{ $key }} {{ $value }}
             {{- end }}
-            unlisted {{ .unlisted | default "deny" }}
+            unlisted {{ .unlisted }}
+            {{- if and .direct $plan.gatewayPorts }}
+            direct
+            {{- end }}
+            {{- range .delegate }}
+            delegate {{ . }}
+            {{- end }}
             {{- with include "dnsguard.rules" . | trim }}
             {{- . | nindent 12 }}
             {{- end }}
             {{- range .allowPrivate }}
             allow_private {{ .name }} {{ join " " .cidrs }}
             {{- end }}
-            {{- /* The API server picks a Service's address, from whichever private range the cluster has. */}}
             {{- range .services }}
-            allow_private {{ .name }}.{{ .namespace }}.svc.{{ $domain }}:{{ int .port }} 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 fc00::/7
+            allow_service {{ .name }}.{{ .namespace }}.svc.{{ $domain }}:{{ int .port }}
             {{- end }}
         }
         {{- end }}
     }
     kubernetes {{ $domain }} {
-        pods verified
+        pods disabled
     }
     forward . {{ join " " .Values.upstream.servers }}
     {{- with .Values.upstream.tlsServerName }} {

@@ -42,15 +42,11 @@ An exception must lie strictly inside its block, so a denied range that covers a
 {{- end }}
 
 {{/*
-The TCP ports that a profile's rules name, as NetworkPolicy ports. Takes `policy` and `profile`.
+Port ranges as NetworkPolicy ports. Takes a list of "PORT" and "FIRST-LAST".
 Ports 53 and 853 are cut out, since they would lead to other resolvers.
 */}}
 {{- define "dnsguard.publicPorts" }}
-{{- $lists := list (.profile.ports | default .policy.ports | toString) }}
-{{- range concat (.policy.allow | default list) (.profile.allow | default list) }}
-  {{- if contains ":" . }}{{ $lists = append $lists (splitList ":" . | last) }}{{ end }}
-{{- end }}
-{{- range join "," $lists | replace "*" "1-65535" | splitList "," | uniq }}
+{{- range . }}
   {{- $ends := splitList "-" . }}
   {{- range list (list 1 52) (list 54 852) (list 854 65535) }}
     {{- $first := max (first $ends | atoi) (first .) }}
@@ -68,4 +64,54 @@ Ports 53 and 853 are cut out, since they would lead to other resolvers.
     matchLabels: {kubernetes.io/metadata.name: {{ quote .namespace }}}
   podSelector:
     matchLabels: {{ .podLabels | default dict | toJson }}
+{{- end }}
+
+{{/* The file from which the controller writes each namespace's NetworkPolicies. */}}
+{{- define "dnsguard.network" -}}
+{{- $plan := include "dnsguard.plan" . | fromJson }}
+{{- $guard := include "dnsguard.podPeer" (dict "namespace" .Release.Namespace "podLabels" (include "dnsguard.selector" . | fromYaml)) -}}
+labels:
+  {{- include "dnsguard.selector" . | nindent 2 }}
+  app.kubernetes.io/managed-by: dnsguard-controller
+dns:
+  to:
+    {{- $guard | nindent 4 }}
+  ports:
+    - {protocol: UDP, port: 1053}
+    - {protocol: TCP, port: 1053}
+profiles:
+{{- range ternary $plan.profiles list .Values.networkPolicy.enabled }}
+  - name: {{ quote .name }}
+    id: {{ quote .id }}
+    namespaceSelector: {{ toJson .namespaceSelector }}
+    podLabels: {{ toJson .podLabels }}
+    egress:
+      {{- with concat (ternary list $plan.gatewayPorts .direct) $plan.proxyPorts }}
+      - to:
+          {{- $guard | nindent 10 }}
+        ports:
+          {{- range . }}
+          - {protocol: TCP, port: {{ int . }}}
+          {{- end }}
+      {{- end }}
+      {{- $denied := concat ($.Values.policy.denyCIDRs | default list) (.denyCIDRs | default list) }}
+      {{- $peers := include "dnsguard.publicPeers" (dict "root" $ "denied" $denied) | trim }}
+      {{- $ports := include "dnsguard.publicPorts" .portRanges | trim }}
+      {{- /* To Kubernetes an empty list of peers or ports means all of them. */}}
+      {{- if and .direct $peers $ports }}
+      - to:
+          {{- $peers | nindent 10 }}
+        ports:
+          {{- $ports | nindent 10 }}
+      {{- end }}
+      {{- range .services }}
+      - to:
+          {{- include "dnsguard.podPeer" . | nindent 10 }}
+        ports:
+          - {protocol: TCP, port: {{ .targetPort | default .port | toJson }}}
+      {{- end }}
+      {{- with .egress }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+{{- end }}
 {{- end }}

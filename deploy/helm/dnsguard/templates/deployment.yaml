@@ -1,3 +1,7 @@
+{{- $plan := include "dnsguard.plan" . | fromJson }}
+{{- $files := dict "Corefile" (include "dnsguard.corefile" .) }}
+{{- /* Nodes need a few seconds to drop a replica from the Service. The rest of the time is for its connections. */}}
+{{- $sleep := or $plan.gatewayPorts $plan.proxyPorts | empty | ternary $plan.drainSeconds (min $plan.drainSeconds 10) | int -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "dnsguard.metadata" . }}
@@ -15,8 +19,11 @@ spec:
     metadata:
       labels:
         {{- include "dnsguard.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       annotations:
-        checksum/corefile: {{ include "dnsguard.corefile" . | sha256sum | quote }}
+        {{- include "dnsguard.fileAnnotations" $files | trim | nindent 8 }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -24,24 +31,40 @@ spec:
       serviceAccountName: {{ include "dnsguard.name" . }}
       dnsPolicy: Default # the node's resolv.conf
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 20 }}
+      terminationGracePeriodSeconds: {{ add $plan.drainSeconds 20 }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 10053
-        runAsGroup: 10053
-        fsGroup: 10053
-        seccompProfile: {type: RuntimeDefault}
+        {{- include "dnsguard.podSecurity" . | nindent 8 }}
+        {{- if $plan.gatewayPorts }}
+        # The gateway listens on the port that was dialled. Pod Security counts this sysctl as safe.
+        sysctls:
+          - {name: net.ipv4.ip_unprivileged_port_start, value: "0"}
+        {{- end }}
       containers:
         - name: dnsguard
           image: {{ include "dnsguard.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [-conf, /etc/dnsguard/Corefile]
+          args: [-conf, /etc/dnsguard/Corefile{{ if or $plan.gatewayPorts $plan.proxyPorts }}, -drain, {{ sub $plan.drainSeconds $sleep }}s{{ end }}]
+          env:
+            - name: GOMEMLIMIT # Go collects garbage harder near the limit, before the kernel ends the process
+              valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
+            {{- with .Values.upstream.proxySecret }}
+            - name: UPSTREAM_PROXY
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: url}}
+            - name: NO_PROXY
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: no_proxy, optional: true}}
+            {{- end }}
           ports:
             - {name: dns, containerPort: 1053, protocol: UDP}
             - {name: dns-tcp, containerPort: 1053, protocol: TCP}
             - {name: metrics, containerPort: 9153}
-            - {name: health, containerPort: 8080}
-            - {name: ready, containerPort: 8181}
+            - {name: health, containerPort: 9154}
+            - {name: ready, containerPort: 9155}
+            {{- range $plan.gatewayPorts }}
+            - {name: tcp-{{ . }}, containerPort: {{ . }}}
+            {{- end }}
+            {{- range $plan.proxyPorts }}
+            - {name: proxy, containerPort: {{ . }}}
+            {{- end }}
           # Five minutes to read long lists and a large cluster's pods.
           startupProbe:
             httpGet: {path: /ready, port: ready}
@@ -55,18 +78,15 @@ spec:
             httpGet: {path: /health, port: health}
             timeoutSeconds: 5
             failureThreshold: 5
-          # Not health's lameduck: that comes after SIGTERM, when pods are no longer watched.
           lifecycle:
             preStop:
-              sleep: {seconds: {{ .Values.drainSeconds }}}
+              sleep: {seconds: {{ $sleep }}}
           securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            {{- include "dnsguard.containerSecurity" . | nindent 12 }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
-            - {name: corefile, mountPath: /etc/dnsguard, readOnly: true}
+            - {name: config, mountPath: /etc/dnsguard, readOnly: true}
             {{- if .Values.listsConfigMap }}
             - {name: lists, mountPath: /etc/dnsguard-lists, readOnly: true}
             {{- end }}
@@ -74,8 +94,7 @@ spec:
             - {name: audit-key, mountPath: /etc/dnsguard-audit, readOnly: true}
             {{- end }}
       volumes:
-        - name: corefile
-          configMap: {name: {{ include "dnsguard.name" . }}}
+        {{- include "dnsguard.fileVolume" $files | nindent 8 }}
         {{- with .Values.listsConfigMap }}
         - name: lists
           configMap: {name: {{ quote . }}}
@@ -84,18 +103,4 @@ spec:
         - name: audit-key
           secret: {secretName: {{ quote . }}, defaultMode: 288} # 0440
         {{- end }}
-      topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels:
-              {{- include "dnsguard.selector" $ | nindent 14 }}
-        {{- end }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- if $value }}
-      {{ $key }}: {{ toJson $value }}
-      {{- end }}
-      {{- end }}
+      {{- include "dnsguard.placement" (list . (include "dnsguard.selector" .)) | nindent 6 }}

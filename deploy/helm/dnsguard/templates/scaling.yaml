@@ -21,4 +21,17 @@ spec:
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: {{ .Values.autoscaling.targetCPUUtilizationPercentage }}}
+    {{- with .Values.autoscaling.metrics }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+  {{- with include "dnsguard.plan" . | fromJson }}
+  {{- if or .gatewayPorts .proxyPorts }}
+  # A replica that goes takes its longest connections with it, so they go one at a time.
+  behavior:
+    scaleDown:
+      stabilizationWindowSeconds: 900
+      policies:
+        - {type: Pods, value: 1, periodSeconds: {{ min .drainSeconds 1800 }}}
+  {{- end }}
+  {{- end }}
 {{- end }}
