@@ -3,7 +3,7 @@
 # The ports that each preset names, which the gateway and the NetworkPolicies must open.
 "@anthropic": ""
 "@gemini": ""
-"@github": "22"
-"@gitlab": "22"
+"@github": "22,443"
+"@gitlab": "22,443"
 "@huggingface": ""
 "@openai": ""
