@@ -19,11 +19,12 @@ import (
 
 const usage = `usage: go run ./test/bench [MODE] [FLAGS]
 
-  speed     queries a second, latency, CPU and memory beside the peers (the default)
-  busy      latency while busy hosts expire, with upstream 20 ms away
-  lists     time until serving and peak memory with a large deny list
-  overload  a flood of distinct names, with upstream silent and the audit pipe unread
-  soak      mixed load, reloads and list edits; memory, goroutines and descriptors
+  speed       queries a second, latency, CPU and memory beside the peers (the default)
+  busy        latency while busy hosts expire, with upstream 20 ms away
+  lists       time until serving and peak memory with a large deny list
+  kubernetes  cached answers, memory and the time for an edit, with 5,000 pods on a real API server
+  overload    a flood of distinct names, with upstream silent and the audit pipe unread
+  soak        mixed load, reloads and list edits; memory, goroutines and descriptors
 
 Results go to standard output as Markdown, progress to standard error.
 "go run ./test/bench MODE -h" lists the flags of a mode. Those of %s:
@@ -33,7 +34,7 @@ Results go to standard output as Markdown, progress to standard error.
 // A mode declares its flags and returns what to run once they are parsed.
 type mode func(*flag.FlagSet) func(*lab) error
 
-var modes = map[string]mode{"speed": speedMode, "busy": busyMode, "lists": listsMode, "overload": overloadMode, "soak": soakMode}
+var modes = map[string]mode{"speed": speedMode, "busy": busyMode, "lists": listsMode, "overload": overloadMode, "soak": soakMode, "kubernetes": kubernetesMode}
 
 func main() {
 	log.SetFlags(0)
