@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+	"pgregory.net/rapid"
 
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -215,6 +216,22 @@ func FuzzList(f *testing.F) {
 			rule := list.Allow.rules[i]
 			if again, err := ParsePattern(rule.text); err != nil || again.String() != rule.text || again.Host != rule.host() {
 				t.Fatalf("%q reads back as %v, %v", rule.text, again, err)
+			}
+		}
+	})
+}
+
+func TestAnyMixOfAdblockPiecesDeniesOnlyWhatItNames(t *testing.T) {
+	pieces := rapid.SampledFrom(strings.Fields("| || ^ $ * . , = / :// @@ ! ; # [ ] - ads test ads.test 8.8.8.8 :: denyallow= important all"))
+	rapid.Check(t, func(t *rapid.T) {
+		for range 50 {
+			line := strings.Join(rapid.SliceOfN(pieces, 1, 6).Draw(t, "pieces"), "")
+			list, err := readList(true, "! Title\nfirst.example\n"+line)
+			if err != nil {
+				t.Fatalf("%q: %v", line, err)
+			}
+			if p := denyListProfile(list); !allows(p, "other.example", 0) || screen(p, "other.example", "9.9.9.9") != "" {
+				t.Fatalf("%q denies what it does not name", line)
 			}
 		}
 	})
