@@ -4,19 +4,18 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/miekg/dns"
-	"golang.org/x/sys/unix"
 
 	"github.com/dnsguard/dnsguard/test/rig"
+	"github.com/dnsguard/dnsguard/test/sites"
 )
 
 const (
-	podAddr = "10.244.0.2"
+	podAddr = sites.Local4
 	// resolver is the guard's upstream. The world answers DNS on every address.
 	resolver = "10.96.0.10"
 )
@@ -32,42 +31,14 @@ func inPod(t *testing.T) bool {
 // TCP ports 22, 4443 and 8443, and answers DNS on port 53 and UDP ports 443, 4443 and 5353.
 type world struct {
 	*rig.Upstream
-	calls chan func()
+	far *sites.Namespace
 }
 
 // newWorld joins the calling test's namespace to a new world that serves records.
 func newWorld(tb testing.TB, records string) *world {
 	tb.Helper()
-	w := &world{Upstream: rig.NewUpstream(tb, records), calls: make(chan func())}
-	made := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		made <- unix.Unshare(unix.CLONE_NEWNET)
-		for call := range w.calls {
-			call()
-		}
-	}()
-	if err := <-made; err != nil {
-		tb.Fatal(err)
-	}
-	tb.Cleanup(func() { close(w.calls) })
-
-	var thread int
-	w.do(func() { thread = unix.Gettid() })
-	ip(tb, `link add eth0 type veth peer name pod netns `+strconv.Itoa(thread)+`
-		address add `+podAddr+`/24 dev eth0
-		address add fd44::2/64 dev eth0 nodad
-		link set eth0 up
-		route add default via 10.244.0.1
-		route add ::/0 via fd44::1`)
+	w := &world{Upstream: rig.NewUpstream(tb, records), far: sites.NewNamespace(tb)}
 	w.do(func() {
-		ip(tb, `link set lo up
-			address add 10.244.0.1/24 dev pod
-			address add fd44::1/64 dev pod nodad
-			link set pod up
-			route add local 0.0.0.0/0 dev lo table main
-			route add local ::/0 dev lo table main`)
-		sysctl(tb, "net/ipv6/ip_nonlocal_bind", "1")
 		for _, port := range []string{":22", ":4443", ":8443"} {
 			echo(tb, port)
 		}
@@ -81,14 +52,7 @@ func newWorld(tb testing.TB, records string) *world {
 }
 
 // do runs call in the world: the sockets and processes that it makes belong there.
-func (w *world) do(call func()) {
-	done := make(chan struct{})
-	w.calls <- func() {
-		defer close(done)
-		call()
-	}
-	<-done
-}
+func (w *world) do(call func()) { w.far.Do(call) }
 
 func ip(tb testing.TB, commands string) {
 	if r := rig.Run(tb, commands+"\n", "ip", "-batch", "-"); r.Code != 0 {

@@ -7,14 +7,10 @@ package sites
 import (
 	"io"
 	"net"
-	"os"
-	"runtime"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/miekg/dns"
-	"golang.org/x/sys/unix"
 
 	"github.com/dnsguard/dnsguard/test/rig"
 )
@@ -51,33 +47,17 @@ const Records = OK + ". 60 A " + Shared4 + "\n" +
 	SSHHost + ". 60 A " + SSHAddr + "\n" +
 	Private + ". 60 A " + PrivateAddr + "\n"
 
-// World is the namespace at the far end of the test's default routes. It has every address.
+// World is a Namespace with the sites in it.
 type World struct {
 	*rig.Upstream
 	*Web
-	calls chan func()
+	*Namespace
 }
 
 // New joins the calling test's namespace, which must be from rig.InNamespace, to a new world.
 func New(tb testing.TB) *World {
 	tb.Helper()
-	if links, err := net.Interfaces(); err != nil || hasLinkUp(links) {
-		tb.Fatalf("refusing to change the routes of a namespace that has links of its own (%v)", err)
-	}
-	w := &World{Upstream: rig.NewUpstream(tb, Records), Web: newWeb(tb), calls: make(chan func())}
-	made := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		made <- unix.Unshare(unix.CLONE_NEWNET)
-		for call := range w.calls {
-			call()
-		}
-	}()
-	if err := <-made; err != nil {
-		tb.Fatal(err)
-	}
-	tb.Cleanup(func() { close(w.calls) })
-	w.link(tb)
+	w := &World{Namespace: NewNamespace(tb), Upstream: rig.NewUpstream(tb, Records), Web: newWeb(tb)}
 	for _, addr := range []string{Shared4, Shared6, PrivateAddr} {
 		w.serve(tb, w.Listen(tb, net.JoinHostPort(addr, "80")), w.Listen(tb, net.JoinHostPort(addr, "443")))
 		w.Handle(tb, net.JoinHostPort(addr, EchoPort), func(conn *net.TCPConn) {
@@ -90,58 +70,9 @@ func New(tb testing.TB) *World {
 	return w
 }
 
-func hasLinkUp(links []net.Interface) bool {
-	for _, link := range links {
-		if link.Flags&net.FlagUp != 0 && link.Flags&net.FlagLoopback == 0 {
-			return true
-		}
-	}
-	return false
-}
-
 func answers(addr string) bool {
 	conn, err := net.DialTimeout("tcp", addr, time.Second)
 	return err == nil && conn.Close() == nil
-}
-
-func (w *World) link(tb testing.TB) {
-	var thread int
-	w.Do(func() { thread = unix.Gettid() })
-	ip(tb, `link add eth0 type veth peer name near netns `+strconv.Itoa(thread)+`
-		address add `+Local4+`/24 dev eth0
-		address add `+Local6+`/64 dev eth0 nodad
-		link set eth0 up
-		route add default via 10.244.0.1
-		route add ::/0 via fd44::1`)
-	w.Do(func() {
-		ip(tb, `link set lo up
-			address add 10.244.0.1/24 dev near
-			address add fd44::1/64 dev near nodad
-			link set near up
-			route add local 0.0.0.0/0 dev lo table main
-			route add local ::/0 dev lo table main`)
-		for _, family := range []string{"ipv4", "ipv6"} {
-			if err := os.WriteFile("/proc/sys/net/"+family+"/ip_nonlocal_bind", []byte("1"), 0); err != nil {
-				tb.Error(err)
-			}
-		}
-	})
-}
-
-func ip(tb testing.TB, commands string) {
-	if r := rig.Run(tb, commands+"\n", "ip", "-batch", "-"); r.Code != 0 {
-		tb.Errorf("ip: %s", r.Stderr)
-	}
-}
-
-// Do runs call in the world: the sockets and processes that it makes belong there. It must not call Fatal.
-func (w *World) Do(call func()) {
-	done := make(chan struct{})
-	w.calls <- func() {
-		defer close(done)
-		call()
-	}
-	<-done
 }
 
 // Listen listens on a TCP address of the world until the test ends.
