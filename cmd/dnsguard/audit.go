@@ -41,8 +41,9 @@ Exit status: 0 done, or intact; 1 altered, or a denial under -fail-on-denial;
 2 bad usage, or unreadable input.
 `
 
-// auditMemory has the garbage collector keep the process under 256 MB. The readers' tables are smaller still.
-const auditMemory = 180 << 20
+// auditMemory has the garbage collector keep the process under 256 MB. The program's
+// own pages take some 45 MB beside it, and the readers' tables stay under 120 MB.
+const auditMemory = 170 << 20
 
 // An auditCommand declares its flags, and returns what runs once they are set.
 type auditCommand func(*flag.FlagSet) func(in auditlog.Input, out io.Writer) error

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// hostBytes holds some 50,000 hosts.
-	hostBytes = 16 << 20
+	// hostBytes holds some 30,000 hosts.
+	hostBytes = 11 << 20
 	// maxListed bounds the agents of a row, and each of its lists of ports.
 	maxListed = 32
 	// reachedWeight keeps the hosts that were reached in a table that lookups flood.
@@ -124,8 +124,8 @@ func (c *contacts) see(e *auditlog.Entry) {
 		return
 	}
 	if it := c.hosts.add(host, weight); it != nil {
-		it.value.Activity.see(e)
-		c.hosts.charge(it, it.value.Agents.add(e.Who())+it.value.addPort(e))
+		it.value.see(e)
+		c.hosts.charge(it, it.value.addAgent(e.Who())+it.value.addPort(e))
 	}
 	if e.Form != auditlog.Traffic {
 		return
@@ -162,8 +162,8 @@ func (a *Activity) see(e *auditlog.Entry) {
 	}
 }
 
-// add lists an agent, and returns the bytes that this took.
-func (a *Agents) add(name string) (bytes int) {
+// addAgent lists an agent, and returns the bytes that this took.
+func (a *Agents) addAgent(name string) (bytes int) {
 	agent := auditlog.Text(name)
 	if len(name) > auditlog.MaxTextLen {
 		agent = auditlog.Keep(name)
@@ -177,8 +177,8 @@ func (a *Agents) add(name string) (bytes int) {
 	return len(agent) + 32 // a string's header, in a slice that may be half empty
 }
 
-// String returns the first agent, and how many more there are.
-func (a Agents) String() string {
+// AgentList returns the first agent, and how many more there are.
+func (a Agents) AgentList() string {
 	if len(a.Names) == 1 {
 		return a.Names[0].String()
 	}

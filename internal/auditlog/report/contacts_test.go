@@ -58,7 +58,7 @@ func TestARowListsOnlySoMany(t *testing.T) {
 		lines = append(lines, line(1, "pod"+strconv.Itoa(i), "a.example", `"verdict":"allow","protocol":"tcp","port":`+strconv.Itoa(i+1)))
 	}
 	h := read(t, Options{}, lines...).Hosts[0]
-	if h.Agents.String() != "pod0 and over 31 more" || h.PortList() != "1-32, and more" || h.Connections != maxListed+1 {
+	if h.AgentList() != "pod0 and over 31 more" || h.PortList() != "1-32, and more" || h.Connections != maxListed+1 {
 		t.Errorf("got %+v", h)
 	}
 }

@@ -44,7 +44,7 @@ func (t *denials) see(e *auditlog.Entry) {
 	if e.Time.After(d.Last) {
 		d.Last = e.Time.UTC()
 	}
-	t.charge(it, d.Agents.add(e.Who()))
+	t.charge(it, d.Agents.addAgent(e.Who()))
 }
 
 func (t *denials) finish() (all []*Denial) {

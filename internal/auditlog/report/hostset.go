@@ -1,14 +1,14 @@
 package report
 
-// A part grows fourfold, three times. Then all together hold 11 million hosts in 101 MB.
+// A part grows fourfold, three times. Then all together hold 5.5 million hosts in 50 MB.
 const (
-	firstSlots = 48
+	firstSlots = 24
 	maxPerPart = firstSlots * 4 * 4 * 4 * 7 / 8
 )
 
 // firstSeen maps the hash of a host to the earliest second given for it, in eight
-// bytes a host. It goes by 44 bits of the hash, so among ten million hosts
-// one lookup in two million finds another's. It grows in small parts, so that
+// bytes a host. It goes by 44 bits of the hash, so among five million hosts
+// one lookup in three million finds another's. It grows in small parts, so that
 // no old copy of the whole is ever waiting for the garbage collector.
 type firstSeen struct {
 	parts [1 << 12]part

@@ -47,7 +47,7 @@ func (r *Report) Print(w io.Writer, top int) error {
 
 	table(p, "Hosts", "HOST\tSTATUS\tPORTS\tLOOKUPS\tCONNS\tDENIED\tSENT\tRECEIVED\tFIRST\tLAST\tAGENTS", r.Hosts, func(h *Host) string {
 		return fmt.Sprintf("%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\t%s\t%s\t%s", h.Host, h.Status, cmp.Or(h.PortList(), "-"),
-			h.Lookups, h.Connections, h.Denied, Size(h.Sent), Size(h.Received), r.Clock(h.First), r.Clock(h.Last), h.Agents)
+			h.Lookups, h.Connections, h.Denied, Size(h.Sent), Size(h.Received), r.Clock(h.First), r.Clock(h.Last), h.AgentList())
 	})
 	table(p, "Denials by reason", "COUNT\tREASON", r.ByReason, Row.cells)
 	table(p, "Denials by host", "COUNT\tHOST", r.ByHost, Row.cells)

@@ -115,6 +115,7 @@ type builder struct {
 func Read(in auditlog.Input, opts Options) (*Report, error) {
 	b := &builder{opts: opts, rules: newRuleSet(opts.Rules)}
 	b.contacts.hosts.limit = hostBytes
+	b.reasons.limit, b.agents.limit, b.alerts.metadata.limit = smallTallyBytes, smallTallyBytes, smallTallyBytes
 	b.alerts.init()
 	if err := in.Share(b.seeDecision, b.seeContact); err != nil {
 		return nil, err

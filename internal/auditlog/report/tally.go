@@ -12,10 +12,12 @@ import (
 )
 
 const (
-	// tallyBytes holds some 60,000 usual names that have only a count.
-	tallyBytes = 6 << 20
-	// keyBytes is what the map costs for each key.
-	keyBytes = 40
+	// tallyBytes holds some 35,000 usual names that have only a count.
+	tallyBytes = 4 << 20
+	// smallTallyBytes is for a table whose first few thousand rows tell the whole story.
+	smallTallyBytes = 1 << 20
+	// keyBytes is what the map and the allocator cost for each key.
+	keyBytes = 64
 )
 
 var seed = maphash.MakeSeed()
