@@ -38,8 +38,11 @@ func newDialer(target string) (*dialer, error) {
 	hello := make([]byte, 16<<10)
 	n, err := server.Read(hello)
 	d.hello = hello[:n]
-	if err != nil || os.Getenv("PROBE_PROXY") != "" {
-		return d, err
+	if err != nil {
+		return nil, err
+	}
+	if os.Getenv("PROBE_PROXY") != "" {
+		return d, d.awaitProxy()
 	}
 	addr, err := net.ResolveTCPAddr("tcp4", target)
 	d.addr = addr.String()
@@ -57,6 +60,19 @@ func (d *dialer) dial(order byte) (conn net.Conn, err error) {
 		_, err = conn.Write(append(bytes.Clone(d.hello), order))
 	}
 	return conn, err
+}
+
+// awaitProxy allows for sandbox-runtime, which may start its command before its proxy listens.
+func (d *dialer) awaitProxy() error {
+	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		conn, err := d.tunnel()
+		if err == nil {
+			return conn.Close()
+		}
+		if time.Since(start) > timeout {
+			return err
+		}
+	}
 }
 
 func (d *dialer) tunnel() (net.Conn, error) {
