@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -24,9 +23,6 @@ import (
 
 // sandboxClient is the client of every connection from the sandbox, in either family.
 var sandboxClient = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-
-// flushTime is how long the bytes that the command wrote last may take to reach their servers.
-const flushTime = 5 * time.Second
 
 // runGuard is the guard of one sandbox.
 type runGuard struct {
@@ -59,7 +55,7 @@ func newRunGuard(o *runOptions) (g *runGuard, err error) {
 	if err := g.service.Apply(g.blocks...); err != nil {
 		return nil, err
 	}
-	g.log.started.Store(true)
+	g.log.printWarnings()
 	g.openByDefault = service.UnlistedByDefault(g.service.Guards()[0].Settings(), policy.UnlistedAllow)
 
 	// An early request waits until control is set.
@@ -151,7 +147,7 @@ func (g *runGuard) close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.blocks = nil
-	ctx, cancel := context.WithTimeout(context.Background(), flushTime)
+	ctx, cancel := context.WithTimeout(context.Background(), sandbox.FlushTime)
 	defer cancel()
 	for _, listener := range g.dns {
 		listener.Close(0)
@@ -162,19 +158,39 @@ func (g *runGuard) close() {
 	}
 	g.service.Close()
 	g.control.Close()
+	g.log.printWarnings()
 }
 
-// runLog keeps the service's messages off the command's terminal, but for errors and the warnings of the start.
-type runLog struct{ started atomic.Bool }
+// maxRunWarnings is how many different warnings one run prints.
+const maxRunWarnings = 20
+
+// runLog keeps the service's messages off the command's screen. Only errors are printed while it runs.
+type runLog struct {
+	mu       sync.Mutex
+	warnings []string
+	printed  int
+}
 
 func (*runLog) Infof(string, ...any) {}
 
 func (l *runLog) Warningf(format string, args ...any) {
-	if !l.started.Load() {
-		fmt.Fprintf(os.Stderr, "dnsguard: warning: "+format+"\n", args...)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if text := fmt.Sprintf(format, args...); len(l.warnings) < maxRunWarnings && !slices.Contains(l.warnings, text) {
+		l.warnings = append(l.warnings, text)
 	}
 }
 
 func (*runLog) Errorf(format string, args ...any) {
 	fmt.Fprintf(os.Stderr, "dnsguard: "+format+"\n", args...)
+}
+
+// printWarnings prints those that are new.
+func (l *runLog) printWarnings() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, text := range l.warnings[l.printed:] {
+		fmt.Fprintln(os.Stderr, "dnsguard: warning:", text)
+	}
+	l.printed = len(l.warnings)
 }

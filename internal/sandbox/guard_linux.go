@@ -26,10 +26,10 @@ type spec struct {
 
 // Sandbox is the guard's hold on init. Its methods are called in the order Listeners, Run, Close.
 type Sandbox struct {
-	init   *exec.Cmd
-	ended  chan struct{} // closed once init has been reaped
-	link   link
-	relays []*net.TCPListener
+	init      *exec.Cmd
+	ended     chan struct{} // closed once init has been reaped
+	link      link
+	hostPorts relays
 }
 
 // setupCapabilities are what init uses. SETPCAP empties the command's bounding set.
@@ -128,7 +128,7 @@ func (s *Sandbox) sendSpec(spec spec) (err error) {
 func (s *Sandbox) Listeners() (Listeners, error) {
 	var l Listeners
 	streams := map[kind]*[]*net.TCPListener{
-		kindDNSStreams: &l.DNSStreams, kindRedirected: &l.Redirected, kindProxy: &l.Proxy, kindHostPort: &s.relays,
+		kindDNSStreams: &l.DNSStreams, kindRedirected: &l.Redirected, kindProxy: &l.Proxy, kindHostPort: &s.hostPorts.listeners,
 	}
 	for {
 		m, err := s.link.receive()
@@ -139,9 +139,7 @@ func (s *Sandbox) Listeners() (Listeners, error) {
 		case kindFailed:
 			return l, &Error{int(m.value), m.text}
 		case kindReady:
-			for _, listener := range s.relays {
-				go relayToLoopback(listener)
-			}
+			s.hostPorts.start()
 			return l, nil
 		case kindDNSPackets:
 			conn, err := net.FilePacketConn(m.file)
@@ -197,9 +195,7 @@ func (s *Sandbox) Close() {
 	_ = s.init.Process.Kill()
 	<-s.ended
 	_ = s.link.Close()
-	for _, listener := range s.relays {
-		_ = listener.Close()
-	}
+	s.hostPorts.flush()
 }
 
 func hasCapabilities(wanted []uintptr) bool {

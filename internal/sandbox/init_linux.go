@@ -71,13 +71,8 @@ func confine(l link) (message, error) {
 	if m := <-messages; m.kind != kindRun {
 		return message{}, io.EOF
 	}
-	for _, file := range published {
-		listener, err := fileListener(file)
-		if err != nil {
-			return message{}, err
-		}
-		go relayToLoopback(listener)
-	}
+	published.start()
+	defer published.flush()
 	pid, err := startCommand(spec.Config)
 	if err != nil {
 		return message{}, err
@@ -86,14 +81,19 @@ func confine(l link) (message, error) {
 	return reap(l, pid)
 }
 
-func receiveSpec(l link) (s spec, published []*os.File, err error) {
+func receiveSpec(l link) (s spec, published *relays, err error) {
+	published = &relays{commandListens: true}
 	for {
 		m, err := l.receive()
 		if err != nil {
 			return s, nil, err
 		}
 		if m.kind == kindPublish {
-			published = append(published, m.file)
+			listener, err := fileListener(m.file)
+			if err != nil {
+				return s, nil, err
+			}
+			published.listeners = append(published.listeners, listener)
 			continue
 		}
 		err = gob.NewDecoder(io.NewSectionReader(m.file, 0, math.MaxInt64)).Decode(&s)

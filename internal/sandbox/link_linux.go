@@ -76,6 +76,10 @@ func (l link) send(m message) error {
 func (l link) receive() (message, error) {
 	body, control := make([]byte, 2+maxText), make([]byte, unix.CmsgSpace(4))
 	n, controlLen, _, _, err := l.ReadMsgUnix(body, control)
+	if errors.Is(err, unix.ECONNRESET) {
+		// The other end left a message unread, such as a signal. The kernel says that once, ahead of what that end sent.
+		return l.receive()
+	}
 	if err != nil {
 		return message{}, err
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 	"time"
 )
 
@@ -37,35 +38,91 @@ const (
 	maxRelayed = 1024
 	// acceptPause gives descriptors time to be freed.
 	acceptPause = 50 * time.Millisecond
+	// lastAccept is how long a listener is given for its backlog once the command has ended.
+	lastAccept = 5 * time.Millisecond
 )
 
-// relayToLoopback joins each connection of a listener from the other network namespace to the
-// same port on this one's loopback.
-func relayToLoopback(listener *net.TCPListener) {
+// relays join each connection of listeners from the other network namespace to the same port on this one's loopback.
+type relays struct {
+	listeners []*net.TCPListener
+	// commandListens says that the command is the server, and not the client.
+	commandListens bool
+	// unsent counts the accepting goroutines, and the connections on which the command's bytes may still come.
+	unsent sync.WaitGroup
+}
+
+func (r *relays) start() {
+	for _, listener := range r.listeners {
+		r.unsent.Go(func() { r.accept(listener) })
+	}
+}
+
+// flush passes on what the command wrote before it ended, such as the page that ends a login, and closes the listeners.
+func (r *relays) flush() {
+	for _, listener := range r.listeners {
+		defer listener.Close()
+		_ = listener.SetDeadline(time.Now())
+	}
+	sent := make(chan struct{})
+	go func() {
+		r.unsent.Wait()
+		close(sent)
+	}()
+	select {
+	case <-sent:
+	case <-time.After(FlushTime):
+	}
+}
+
+func (r *relays) accept(listener *net.TCPListener) {
 	port := listener.Addr().(*net.TCPAddr).AddrPort().Port()
 	slots := make(chan struct{}, maxRelayed)
-	for {
+	for flushing := false; ; {
+		if flushing {
+			_ = listener.SetDeadline(time.Now().Add(lastAccept))
+		}
 		client, err := listener.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) {
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded) && !flushing && !r.commandListens:
+			flushing = true
+		case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, net.ErrClosed):
 			return
-		}
-		if err != nil {
+		case err != nil:
 			time.Sleep(acceptPause)
-			continue
+		default:
+			slots <- struct{}{}
+			r.unsent.Add(1)
+			go func() {
+				r.relay(client, port)
+				<-slots
+			}()
 		}
-		slots <- struct{}{}
-		go func() {
-			defer func() { <-slots }()
-			defer client.Close()
-			server, err := dialLoopback(port)
-			if err != nil {
-				_ = client.SetLinger(0) // A reset is the nearest to a refusal that is left.
-				return
-			}
-			defer server.Close()
-			relay(client, server)
-		}()
 	}
+}
+
+func (r *relays) relay(client *net.TCPConn, port uint16) {
+	defer client.Close()
+	server, err := dialLoopback(port)
+	if err != nil {
+		_ = client.SetLinger(0) // A reset is the nearest to a refusal that is left.
+		r.unsent.Done()
+		return
+	}
+	defer server.Close()
+	inside, outside := client, server
+	if r.commandListens {
+		inside, outside = server, client
+	}
+	var inward sync.WaitGroup
+	inward.Go(func() { copyAndEnd(inside, outside) })
+	copyAndEnd(outside, inside)
+	r.unsent.Done()
+	inward.Wait()
+}
+
+func copyAndEnd(dst, src *net.TCPConn) {
+	_, _ = io.Copy(dst, src)
+	_ = dst.CloseWrite()
 }
 
 // dialLoopback tries both families, since a server on "localhost" may have bound either.
@@ -75,16 +132,4 @@ func dialLoopback(port uint16) (*net.TCPConn, error) {
 		return net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback6, port)))
 	}
 	return conn, nil
-}
-
-func relay(a, b *net.TCPConn) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		_, _ = io.Copy(a, b)
-		_ = a.CloseWrite()
-	}()
-	_, _ = io.Copy(b, a)
-	_ = b.CloseWrite()
-	<-done
 }

@@ -9,6 +9,7 @@ package sandbox
 import (
 	"net"
 	"syscall"
+	"time"
 )
 
 // Config says what to run, and what to leave open besides the listeners.
@@ -33,6 +34,9 @@ const (
 	// ProxyPort is where the sandbox finds Listeners.Proxy, on 127.0.0.1.
 	ProxyPort = 1022
 )
+
+// FlushTime is how long the bytes that the command wrote last may take to reach their peers.
+const FlushTime = 5 * time.Second
 
 // Listeners are the sandbox's ways out. Each list has one socket for each address family.
 type Listeners struct {

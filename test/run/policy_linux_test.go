@@ -98,6 +98,7 @@ func TestFlags(t *testing.T) {
 		s.do(t, "curl -sS https://other.example/").want(56, "403")
 		s.do(t, "probe send tcp "+squid.Addr+" 1").want(1, "refused")
 		s.end(t).want(0, "-allow other.example")
+		h.sh(t, "HTTPS_PROXY=http://user:secret@127.0.0.1:9 dnsguard run -- probe get https://ok.example/").want(1, "warning: Could not connect").wantNo("secret")
 		if strings.Contains(squid.Log(), sites.Other) {
 			t.Errorf("the other proxy was asked:\n%s", squid.Log())
 		}

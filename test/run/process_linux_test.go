@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/dnsguard/dnsguard/test/rig"
 	"github.com/dnsguard/dnsguard/test/sites"
@@ -98,17 +99,29 @@ func TestCommandKeepsWhatItHad(t *testing.T) {
 		rig.Eventually(t, "the server to end with its input", server.Exited)
 	})
 
-	t.Run("the last bytes of a command reach their server", func(t *testing.T) {
-		received := make(chan int64, 1)
-		h.Handle(t, sites.Shared4+":7001", func(conn *net.TCPConn) {
-			n, _ := io.Copy(io.Discard, conn)
-			received <- n
-		})
-		h.sh(t, "dnsguard run -allow ok.example:7001 -- probe send tcp4 ok.example:7001 3000000").want(0)
-		rig.Eventually(t, "the server", func() bool { return len(received) > 0 })
-		if n := <-received; n != 3000000 {
-			t.Errorf("%d bytes arrived", n)
+	t.Run("the last bytes of a command reach their peer", func(t *testing.T) {
+		const size = 3_000_000
+		want := func(conn net.Conn, err error) {
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer conn.Close()
+			if n, err := io.Copy(io.Discard, conn); n != size {
+				t.Errorf("%d bytes arrived at %s: %v", n, conn.LocalAddr(), err)
+			}
 		}
+		local, err := net.Listen("tcp", "127.0.0.1:7001")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer local.Close()
+		for host, listener := range map[string]net.Listener{"ok.example": h.Listen(t, sites.Shared4+":7001"), "localhost": local} {
+			rig.Spawn(t, h.command(fmt.Sprintf("exec dnsguard run -allow ok.example:7001 -host-port 7001 -- probe send tcp4 %s:7001 %d", host, size)))
+			_ = listener.(*net.TCPListener).SetDeadline(time.Now().Add(rig.Patience))
+			want(listener.Accept())
+		}
+		rig.Spawn(t, h.command(fmt.Sprint("exec dnsguard run -publish 7002 -- probe answer 127.0.0.1:7002 ", size))).Await(t, "serving")
+		want(net.Dial("tcp", "127.0.0.1:7002"))
 	})
 
 	t.Run("fifty at once", func(t *testing.T) {

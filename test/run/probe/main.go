@@ -28,6 +28,7 @@ var actions = map[string]func(args []string) error{
 	"get":     get,
 	"hello":   hello,
 	"send":    send,
+	"answer":  answer,
 	"serve":   serve,
 	"lookup":  func(args []string) error { return lookup(args[0]) },
 	"socket":  openSocket,
@@ -110,6 +111,20 @@ func serve(args []string) error {
 	}()
 	fmt.Println("serving")
 	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
+}
+
+// answer writes SIZE bytes to the first client of ADDRESS, and waits for nothing.
+func answer(args []string) error {
+	listener, err := net.Listen("tcp", args[0])
+	if err != nil {
+		return err
+	}
+	fmt.Println("serving")
+	conn, err := listener.Accept()
+	if err == nil {
+		_, err = conn.Write(make([]byte, number(args[1])))
+	}
 	return err
 }
 
