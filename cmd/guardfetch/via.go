@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"io"
 	"net"
 	"net/http"
+	"strings"
 
 	"github.com/dnsguard/dnsguard/client"
 	"github.com/dnsguard/dnsguard/internal/proxy"
@@ -48,8 +50,20 @@ func (t *viaTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	case route.Denied(): // The policy has changed since the client library asked.
 		return nil, &client.Denial{Verdict: client.Verdict{Host: route.Host, Port: route.Port, Reason: route.Reason}}
 	case route.Via != nil && origin.Scheme == "http":
-		return t.forwarded.RoundTrip(req)
+		return t.forward(req)
 	default:
 		return t.routed.RoundTrip(req.WithContext(context.WithValue(req.Context(), routeKey{}, route)))
 	}
+}
+
+// forward withholds an error page if the proxy was sent credentials. It may be the proxy's own, and Squid's quote the request.
+func (t *viaTransport) forward(req *http.Request) (*http.Response, error) {
+	resp, err := t.forwarded.RoundTrip(req)
+	if err != nil || resp.StatusCode < http.StatusBadRequest || t.guard.via.URL.User == nil {
+		return resp, err
+	}
+	_ = resp.Body.Close()
+	resp.Header = http.Header{"Content-Type": {"text/plain"}}
+	resp.Body = io.NopCloser(strings.NewReader("The error page is withheld, since it could quote the credentials of the proxy."))
+	return resp, nil
 }

@@ -176,18 +176,18 @@ func (w *writer) contain(n *html.Node, first, rest string) {
 	w.separate(gapLine)
 }
 
-func (w *writer) styled(n *html.Node, open, close string) {
+func (w *writer) styled(n *html.Node, opener, closer string) {
 	// Emphasis within the same emphasis would read as another kind.
-	if open == close && slices.ContainsFunc(w.styles, func(s style) bool { return s.open == open }) {
+	if opener == closer && slices.ContainsFunc(w.styles, func(s style) bool { return s.open == opener }) {
 		w.children(n)
 		return
 	}
-	w.withStyle(open, close, func() { w.children(n) })
+	w.withStyle(opener, closer, func() { w.children(n) })
 }
 
-func (w *writer) withStyle(open, close string, content func()) {
+func (w *writer) withStyle(opener, closer string, content func()) {
 	depth := len(w.styles)
-	w.styles = append(w.styles, style{open: open, close: close})
+	w.styles = append(w.styles, style{open: opener, close: closer})
 	content()
 	w.closeStyles(depth)
 	w.styles = w.styles[:depth]

@@ -3,6 +3,7 @@ package client_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -80,11 +81,12 @@ func TestGuardfetchViaSquid(t *testing.T) {
 	squid := w.Squid(t, "acl tls port 443\nacl known req_header Proxy-Authorization YWdlbnQ6c2VjcmV0\n"+
 		"http_access deny !known\nhttp_access deny CONNECT !tls\nhttp_access allow all")
 	t.Setenv("CORP_PROXY", "http://agent:secret@"+squid.Addr)
+	password := regexp.MustCompile("secret|YWdlbnQ6c2VjcmV0")
 	want := func(flags []string, rows map[string]string) {
 		t.Helper()
 		session, stderr := startFetch(t, flags...)
 		for url, want := range rows {
-			if got := fetch(t.Context(), session, fetchArgs{URL: url}); !strings.Contains(got, want) || strings.Contains(got+stderr(), "secret") {
+			if got := fetch(t.Context(), session, fetchArgs{URL: url, Full: true}); !strings.Contains(got, want) || password.MatchString(got+stderr()) {
 				t.Errorf("%v, %s: got %q, want %q", flags, url, got, want)
 			}
 		}
@@ -102,6 +104,8 @@ func TestGuardfetchViaSquid(t *testing.T) {
 	if log := squid.Log(); strings.Contains(log, sites.Private) || strings.Contains(log, sites.Other) {
 		t.Errorf("Squid was asked:\n%s", log)
 	}
+	// Nothing listens there, so the page is Squid's own.
+	want([]string{"-via", "$CORP_PROXY", "-allow", sites.OK + ":81"}, map[string]string{"http://" + sites.OK + ":81": "The error page is withheld"})
 	want([]string{"-via", squid.Addr, "-allow", "any"}, map[string]string{
 		"https://" + sites.OK:     "via proxy answered 403",
 		"http://" + sites.Private: "blocked: private_ip_range",
