@@ -113,6 +113,8 @@ func checkUpstream(ctx context.Context, p probe) []finding {
 		return nil
 	case err != nil:
 		return []finding{{levelFail, check, "the guard's upstream does not answer in time, so no new name resolves", fix}}
+	case failure == client.ClientNotAllowed:
+		return []finding{{levelFail, check, "no profile matches this client, so no name resolves", "give one of the guard's profiles a `from` line that matches it"}}
 	case failure != "":
 		return []finding{{levelFail, check, fmt.Sprintf("the guard's upstream fails (%s), so no new name resolves", failure), fix}}
 	default:

@@ -18,6 +18,8 @@ import (
 const (
 	// maxGatewayPorts bounds the listeners, of which each port takes one for each bind address.
 	maxGatewayPorts = 256
+	// maxMetadata bounds allow_metadata, each of whose entries is a rule that every new connection passes.
+	maxMetadata = 32
 	// maxAgentID fits a namespace, a slash and a pod's name.
 	maxAgentID = 63 + 1 + 253
 )
@@ -49,6 +51,9 @@ func parseAllowMetadata(c *Config, l *Line) error {
 		}
 		if !slices.Contains(c.AllowMetadata, addr) {
 			c.AllowMetadata = append(c.AllowMetadata, addr)
+		}
+		if len(c.AllowMetadata) > maxMetadata {
+			return fmt.Errorf("allow_metadata opens %d addresses and ports at most: name only those of your cloud", maxMetadata)
 		}
 	}
 	return nil

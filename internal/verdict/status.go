@@ -71,7 +71,7 @@ func ParseUpstream(txt []string) (failure Reason, err error) {
 	switch value := valueOf(txt, "upstream"); {
 	case value == "ok":
 		return "", nil
-	case Reason(value).Transient():
+	case Reason(value).Transient() || Reason(value) == ClientNotAllowed:
 		return Reason(value), nil
 	default:
 		return "", ErrNoVerdict

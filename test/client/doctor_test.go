@@ -91,6 +91,14 @@ func TestDoctorWithADeadUpstream(t *testing.T) {
 	}
 }
 
+func TestDoctorWithNoProfile(t *testing.T) {
+	rig.Need(t, "setpriv")
+	if !rig.InNamespace(t) {
+		return
+	}
+	runDoctor(t, "guard {\nprofile others {\nfrom 10.0.0.0/8\n}\n}", []doctorRow{{onlyTheGuard, lockedAgent, "", 1, "fail upstream: no profile matches"}})
+}
+
 func TestDoctorInsideRun(t *testing.T) {
 	if !rig.InNamespace(t) {
 		return

@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -16,6 +17,10 @@ func TestValidate(t *testing.T) {
 		return block(".:1053", "fence\nprofile a {\nfrom 10.0.0.0/8\n"+a+"\n}\nprofile b {\n"+b+"\n}")
 	}
 	const differ = "Corefile:9: profiles a and b have different rules"
+	var manyPorts string
+	for port := range 33 {
+		manyPorts += fmt.Sprint(" 169.254.77.7:", 80+port)
+	}
 	dir := t.TempDir()
 	one, two := rig.WriteFile(t, dir, "one", "a.test\n"), rig.WriteFile(t, dir, "two", "a.test\n")
 	for _, c := range []struct{ corefile, refusal string }{
@@ -25,6 +30,9 @@ func TestValidate(t *testing.T) {
 		{profiles("allow a.test b.test", "allow b.test\nallow A.test"), ""},
 		{profiles("allow_file "+one, "allow_file "+one), ""},
 
+		{block(".:1053", "fence\nallow_metadata"+manyPorts), "32 addresses and ports at most"},
+		{block(".:1053", "allow_metadata 169.254.77.7:80"), "this guard has none"},
+		{block(".:1053", "fence\nallow_metadata 10.0.0.1:80"), "is no metadata address"},
 		{block(".:1053", "fence off"), "Corefile:4: write this line as: fence"},
 		{block(".:1053", "fence\nfence"), "Corefile:5: fence is already set"},
 		{block(".:1053", "profile a {\nfence\n}"), "Corefile:5: "},
