@@ -32,7 +32,7 @@ func TestImage(t *testing.T) {
 	web, err := net.Listen("tcp", ":80")
 	check(t, err)
 	defer web.Close()
-	go func() { _ = http.Serve(web, http.NotFoundHandler()) }()
+	go func() { _ = http.Serve(web, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})) }()
 	confined := container{capDrop: []string{"ALL"}, noNewPrivileges: true, readOnly: true}
 
 	t.Run("it answers with every capability dropped", func(t *testing.T) {
