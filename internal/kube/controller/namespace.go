@@ -125,4 +125,3 @@ func (r *namespaces) write(ctx context.Context, want *networking.NetworkPolicy) 
 	}
 	return nil
 }
-
