@@ -70,7 +70,7 @@ func awaitWriter(b *testing.B, path string, at time.Time) {
 	})
 }
 
-// BenchmarkRead reads b.N lines. Run it with -benchtime 10000000x, which needs 3.5 GB in TMPDIR.
+// BenchmarkRead reads b.N lines. Run it with -benchtime 2000000x, which needs 700 MB in TMPDIR.
 func BenchmarkRead(b *testing.B) {
 	b.Run("distinct", func(b *testing.B) { benchmarkRead(b, b.N) })
 	b.Run("5000hosts", func(b *testing.B) { benchmarkRead(b, 5000) })
