@@ -144,7 +144,7 @@ func adviseInternal(e *explanation) (rows []row) {
 		}
 	}
 	if e.verdict.Reason == verdict.SearchSuffix {
-		rows = append(rows, note("the name lies under a search suffix: if a stub resolver added that, explain the name without it"))
+		rows = append(rows, note("the name lies under a search suffix: if a stub resolver added that to an outside name, explain that name instead"))
 	}
 	if s, ok := e.settings.Policy.ServiceOf(e.target.Host); ok {
 		return append(rows, toAllow("allow_service "+pattern(verdict.Target{Host: s.Host, Port: e.target.Port}, e.profile)))

@@ -156,9 +156,7 @@ func (p *Profile) delegatedPorts(pattern Pattern, refuse func(RefusalReason, str
 		delegated = p.ports
 	}
 	p.delegation.rules.match(sample(pattern.Reach, pattern.Host), func(rule *allowRule) {
-		if rule.names().covers(pattern) {
-			delegated = delegated.Union(rule.portsOr(p.ports))
-		}
+		delegated = delegated.Union(rule.portsOr(p.ports))
 	})
 	names := Pattern{Reach: pattern.Reach, Host: pattern.Host}
 	switch left := without(wanted, delegated); {

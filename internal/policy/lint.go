@@ -84,7 +84,7 @@ func (p *Profile) lint(lines map[verdict.Origin]bool, report func(verdict.Rule, 
 	}
 }
 
-// sample returns a name that the pattern matches and that, for a wildcard, no exact rule names.
+// sample returns a name that stands for a whole pattern: a rule matches it only if it covers all of the pattern's names.
 func sample(reach Reach, host verdict.Host) verdict.Host {
 	return verdict.Host(strings.Repeat("*.", int(reach%subtree))) + host
 }

@@ -46,24 +46,18 @@ func (r Reach) matches(labels int) bool {
 	return labels == int(r) || r == AnyDepth && labels > 0 || r == subtree
 }
 
-// covers reports whether p matches every name that other matches.
-func (p Pattern) covers(other Pattern) bool {
-	if p.Reach == subtree {
-		return other.Host == p.Host || other.Host.Under(p.Host)
-	}
-	if p.Host == other.Host {
-		return p.Reach == other.Reach || p.Reach == AnyDepth && other.Reach == OneLabel
-	}
-	return p.Reach == AnyDepth && other.Host.Under(p.Host) || p.Reach == OneLabel && other.Reach == Exact && other.Host.Parent() == p.Host
+// has reports whether the pattern matches host.
+func (p Pattern) has(host verdict.Host) bool {
+	return (host == p.Host || host.Under(p.Host)) && p.Reach.matches(dotsIn(host)-dotsIn(p.Host))
 }
 
 // overlaps reports whether some name matches both patterns. If one does, so does the shortest name of one of them.
 func (p Pattern) overlaps(other Pattern) bool {
-	return p.covers(Pattern{Host: other.sample()}) || other.covers(Pattern{Host: p.sample()})
+	return p.has(other.shortest()) || other.has(p.shortest())
 }
 
-// sample returns a shortest name that the pattern matches. For a wildcard, it is one that no exact rule names.
-func (p Pattern) sample() verdict.Host {
+// shortest returns a shortest name that the pattern matches. For a wildcard, it is one that no exact rule names.
+func (p Pattern) shortest() verdict.Host {
 	if p.Reach == OneLabel || p.Reach == AnyDepth {
 		return "*." + p.Host
 	}
