@@ -139,3 +139,20 @@ func deniedHosts(t *testing.T, g *rig.Guard) (hosts []string) {
 	}
 	return hosts
 }
+
+func TestEmptyAnswerInASearchList(t *testing.T) {
+	if !rig.InNamespace(t) {
+		return
+	}
+	upstream := rig.NewUpstream(t, records+"\nv4.example.corp.test. 60 TXT nothing")
+	for _, name := range []string{"glibc", "musl", "Go"} {
+		for _, rule := range []string{"", "search corp.test"} {
+			t.Run(name+" "+rule, func(t *testing.T) {
+				startPod(t, upstream, "guard {\n"+rule+"\n}", "search corp.test", "options ndots:5 timeout:1")
+				if found, want := len(stubs[name](t, "v4.example")) > 0, rule != "" || name != "musl"; found != want {
+					t.Errorf("found: %v, want %v", found, want)
+				}
+			})
+		}
+	}
+}
