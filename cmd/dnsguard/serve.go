@@ -57,6 +57,7 @@ func serve(args []string) int {
 	// With SIGPIPE ignored, an output whose reader has gone costs audit lines, which are counted, and not the resolver.
 	signal.Ignore(syscall.SIGHUP, syscall.SIGUSR2, syscall.SIGPIPE)
 
+	paceCollector()
 	s := newServer(corefileLoader(*conf, cmp.Or(port, "1053")))
 	s.drain = *drain
 	if err := s.load(); err != nil {

@@ -114,6 +114,7 @@ func (s *stream) answerQueries() {
 		case Wait, Pass:
 			backlog = s.answerLater(step, *p)
 		}
+		p.Reply = nil // A connection that waits must not keep a large one alive.
 		if backlog >= flushSize {
 			s.flush(true)
 			runtime.Gosched() // A client that never pauses would keep the core from all others.

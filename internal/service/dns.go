@@ -26,32 +26,43 @@ type queryState struct {
 
 var queryStates = sync.Pool{New: func() any { return new(queryState) }}
 
-// Answer decides a query, records the decision and returns the reply, which the caller truncates
-// to room bytes. It returns nil if the guard has stopped, so that the client tries again.
-func (g *Guard) Answer(ctx context.Context, client netip.Addr, r *dns.Msg, room int) *dns.Msg {
+const (
+	// largeRecords is the size from which records take hundreds of KB, or megabytes, once they are unpacked for plugins.
+	largeRecords = 4096
+	// maxUnpacked bounds how many such replies exist at once.
+	maxUnpacked = 4
+)
+
+// Answer decides a query, records the decision and writes the reply, which w truncates
+// to room bytes. It writes nothing if the guard has stopped, so that the client tries again.
+func (g *Guard) Answer(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, room int) error {
 	s := queryStates.Get().(*queryState)
 	defer queryStates.Put(s)
 	if len(r.Question) != 1 || s.query.Set(r) != nil {
-		return new(dns.Msg).SetRcodeFormatError(r)
+		return w.WriteMsg(new(dns.Msg).SetRcodeFormatError(r))
 	}
 	s.query.Room = room
 	name := strings.ToLower(dns.Fqdn(r.Question[0].Name))
 	s.question = engine.Question{
-		Client: engine.Client{Addr: client, Context: ctx},
+		Client: engine.Client{Addr: ClientOf(w), Context: ctx},
 		Name:   name[:max(1, len(name)-1)], Type: s.query.Type, Class: s.query.Class, Notify: r.Opcode != dns.OpcodeQuery,
 	}
 	if isStatus(&s.question) {
-		return g.statusReply(r, &s.question)
+		return w.WriteMsg(g.statusReply(r, &s.question))
 	}
 	now := g.engine.Decide(&s.question, &s.verdict)
 	if !g.recordQuery(&s.verdict, now) {
 		return nil
 	}
+	if size := len(s.verdict.Records); size > largeRecords && size <= room {
+		g.unpacked <- struct{}{}
+		defer func() { <-g.unpacked }()
+	}
 	m, err := reply.Msg(&s.query, &s.verdict, g.refusal())
 	if err != nil {
-		return new(dns.Msg).SetRcode(r, dns.RcodeServerFailure)
+		m = new(dns.Msg).SetRcode(r, dns.RcodeServerFailure)
 	}
-	return m
+	return w.WriteMsg(m)
 }
 
 // AnswerPacket is Answer for the fast path. It asks the same engine and renders with the same code.
@@ -123,12 +134,17 @@ func (g *Guard) serveDNS(w dns.ResponseWriter, r *dns.Msg) {
 	} else if opt != nil {
 		size = max(size, int(opt.UDPSize()))
 	}
-	m := g.Answer(context.Background(), ClientOf(w), r, size)
-	if m == nil {
-		return
-	}
-	m.Truncate(size)
-	_ = w.WriteMsg(m) // A client that gets no reply asks again.
+	_ = g.Answer(context.Background(), truncating{w, size}, r, size) // A client that gets no reply asks again.
+}
+
+type truncating struct {
+	dns.ResponseWriter
+	size int
+}
+
+func (w truncating) WriteMsg(m *dns.Msg) error {
+	m.Truncate(w.size)
+	return w.ResponseWriter.WriteMsg(m)
 }
 
 // ClientOf returns the address that a query came from. An invalid one matches no from line.

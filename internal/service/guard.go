@@ -16,13 +16,14 @@ import (
 type Guard struct {
 	service      *Service
 	engine       *engine.Engine
+	unpacked     chan struct{} // has a token for each large reply on the normal path
 	stopSweeping context.CancelFunc
 	audit        atomic.Pointer[audit.Log]
 	counters     atomic.Pointer[counters]
 }
 
 func (s *Service) newGuard(b *Block, settings *engine.Settings, log *audit.Log) *Guard {
-	g := &Guard{service: s, engine: engine.New(settings, cache.NewStore(cacheOptions(b, s.metrics.observeResolution)))}
+	g := &Guard{service: s, unpacked: make(chan struct{}, maxUnpacked), engine: engine.New(settings, cache.NewStore(cacheOptions(b, s.metrics.observeResolution)))}
 	g.audit.Store(log)
 	g.counters.Store(s.metrics.countersFor(settings.Policy))
 	var sweeping context.Context

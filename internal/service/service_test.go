@@ -184,8 +184,9 @@ func TestGuardWhoseRoutesAreSplitAnswersNothingMore(t *testing.T) {
 	e.apply(routed(e.block(), ".", "public.test."))
 	old := e.Guards()[0]
 	e.apply(routed(e.block(), "."), routed(e.block("unlisted deny"), "public.test."))
-	if reply := old.Answer(t.Context(), loopback, rig.Query("a.public.test", dns.TypeA)); reply != nil {
-		t.Errorf("the old rules gave %v", reply)
+	packet, _ := rig.Query("a.public.test", dns.TypeA).Pack()
+	if step := old.AnswerPacket(&fastpath.Packet{Query: packet, Client: loopback, MayWait: true}); step != fastpath.Drop {
+		t.Errorf("the old rules answered: step %d", step)
 	}
 	e.want("a.public.test", "domain_not_allowed")
 	e.want("private.test", "private_ip_range")

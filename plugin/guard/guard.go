@@ -66,9 +66,5 @@ func (g *Guard) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) 
 	if inForce == nil {
 		return dns.RcodeServerFailure, nil
 	}
-	reply := inForce.Answer(ctx, service.ClientOf(w), r, (&request.Request{W: w, Req: r}).Size())
-	if reply == nil {
-		return dns.RcodeSuccess, nil
-	}
-	return dns.RcodeSuccess, w.WriteMsg(reply)
+	return dns.RcodeSuccess, inForce.Answer(ctx, w, r, (&request.Request{W: w, Req: r}).Size())
 }
