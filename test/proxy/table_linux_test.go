@@ -57,7 +57,7 @@ type attempt struct {
 }
 
 const (
-	rules = "allow ok.example:80,443,7000 ssh.example:22,443 dead.ok.example self.ok.example\nallow_private db.corp.example:80,443,7000 10.9.0.0/24"
+	rules = "allow ok.example:80,443,7000 ssh.example:22,443 *.ok.example\nallow_private db.corp.example:80,443,7000 10.9.0.0/24"
 	// viaSSH makes ssh use the proxy, if there is one.
 	viaSSH = `$SSH -o "ProxyCommand=$([ "$https_proxy" ] && echo 'nc -X connect -x 127.0.0.1:3128 %h %p' || echo none)"`
 )
@@ -77,6 +77,7 @@ func allowed(host, protocol string, port int) line {
 	return line{Verdict: "allow", Host: host, Protocol: protocol, Port: port}
 }
 
+// Audit lines that differ only in their address are folded, so an attempt that looks for one has a host of its own.
 var attempts = []attempt{
 	{
 		"another name in the hello", `curl -sS --connect-to a.other.example:443:ok.example:443 https://a.other.example/`,
@@ -106,11 +107,11 @@ var attempts = []attempt{
 		"a request that begins as SSH does", `printf 'SSH-2.0-x / HTTP/1.1\r\nHost: other.example\r\n\r\n' | $SELF raw ok.example:80`,
 		"reset", line{Verdict: "deny", Protocol: "tcp", Reason: "no_server_name", Host: "$NAMELESS"}, nil,
 	}, {
-		"an allowed name at another address", `curl -sS --resolve ok.example:443:93.184.216.99 https://ok.example/`,
-		"site ok.example", line{Verdict: "allow", Host: sites.OK, Address: "93.184.216.99"}, onlyRedirected,
+		"an allowed name at another address", `curl -sS --resolve moved.ok.example:443:93.184.216.99 https://moved.ok.example/`,
+		"site moved.ok.example", line{Verdict: "allow", Host: "moved.ok.example", Address: "93.184.216.99"}, onlyRedirected,
 	}, {
-		"IPv6", `curl -sS --resolve 'ok.example:443:[` + sites.Shared6 + `]' https://ok.example/`,
-		"site ok.example", line{Verdict: "allow", Host: sites.OK, Address: sites.Shared6}, onlyRedirected,
+		"IPv6", `curl -sS --resolve 'six.ok.example:443:[` + sites.Shared6 + `]' https://six.ok.example/`,
+		"site six.ok.example", line{Verdict: "allow", Host: "six.ok.example", Address: sites.Shared6}, onlyRedirected,
 	}, {
 		"a host whose first address is dead", `curl -sS --resolve dead.ok.example:443:$FRONT https://dead.ok.example/`,
 		"site dead.ok.example", allowed("dead.ok.example", "tls", 443), nil,
@@ -153,7 +154,8 @@ func testWay(t *testing.T, way verdict.Way) {
 	w := sites.New(t)
 	const ownAddr = "93.184.216.77"
 	rig.Must(t, "ip", "address", "add", ownAddr+"/32", "dev", "lo")
-	w.SetRecords(t, sites.Records+"dead.ok.example. 60 A 93.184.216.98\ndead.ok.example. 60 AAAA "+sites.Shared6+"\nself.ok.example. 60 A "+ownAddr)
+	w.SetRecords(t, sites.Records+"moved.ok.example. 60 CNAME ok.example.\nsix.ok.example. 60 CNAME ok.example.\n"+
+		"dead.ok.example. 60 A 93.184.216.98\ndead.ok.example. 60 AAAA "+sites.Shared6+"\nself.ok.example. 60 A "+ownAddr)
 	w.Git(t)
 	serveNPM(w.Mux)
 	ssh := w.SSH(t)
