@@ -130,13 +130,14 @@ func auditReport(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 			}
 			opts.Rules = inspection.Rules()
 		}
+		in.TextOnly = *failOnDenial
 		r, err := report.Read(in, opts)
 		switch {
 		case err != nil:
 		case *asJSON:
 			err = r.WriteJSON(out)
 		case opts.Detailed:
-			err = page.Write(out, r, opts.Filter.String())
+			err = page.Write(out, r, opts.String())
 		default:
 			err = r.Print(out, int(min(*top, math.MaxInt32)))
 		}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"unicode/utf8"
 	"unsafe"
 
 	"golang.org/x/text/encoding/unicode"
@@ -26,6 +27,8 @@ type Input struct {
 	StdinName string // what warnings call Stdin, if not "stdin"
 	Warnings  io.Writer
 	Terminal  io.Writer // where to show progress; nil for nowhere
+	// TextOnly makes a file with no audit lines an error if it is not text, since it may be a compressed log.
+	TextOnly bool
 }
 
 // Place is a line of an input.
@@ -85,7 +88,7 @@ func (in Input) readFile(file int, path string, meter *progress, visit Visitor) 
 	defer meter.erase()
 	raw := bufio.NewReaderSize(io.TeeReader(source, meter), 64<<10)
 	lines := bufio.NewReaderSize(transform.NewReader(raw, unicode.BOMOverride(transform.Nop)), audit.MaxLineLen)
-	found := false
+	found, isText := false, true
 	for at := (Place{file, 1}); ; at.Line++ {
 		line, err := lines.ReadSlice('\n')
 		if err != nil && errors.Is(err, bufio.ErrBufferFull) {
@@ -102,11 +105,15 @@ func (in Input) readFile(file int, path string, meter *progress, visit Visitor) 
 			}
 			found = found || audited
 		}
+		isText = isText && (found || utf8.Valid(line))
 		if err == nil {
 			continue
 		}
 		if !errors.Is(err, io.EOF) {
 			return err
+		}
+		if !found && !isText && in.TextOnly {
+			return fmt.Errorf("%s is not text; if it is compressed, pipe it through zcat", in.name(file))
 		}
 		if !found && (at.Line > 1 || len(line) > 0) {
 			meter.erase()

@@ -49,10 +49,10 @@ func restrictThread(config Config) error {
 // applyLandlock keeps signals inside, where the kernel can: the shared process group would
 // otherwise let the command signal the guard. File rules forbid mounts, so they come only with StrictSockets.
 func applyLandlock(config Config) error {
-	rights := landlock.MustConfig(landlock.ScopedSet(ll.ScopeSignal)).BestEffort()
+	rights := landlock.Config{Scoped: ll.ScopeSignal}.BestEffort()
 	var rules []landlock.Rule
 	if config.StrictSockets {
-		rights = landlock.MustConfig(landlock.ScopedSet(ll.ScopeSignal), landlock.AccessFSSet(ll.AccessFSResolveUnix|ll.AccessFSRefer))
+		rights = landlock.Config{Scoped: ll.ScopeSignal, HandledAccessFS: ll.AccessFSResolveUnix | ll.AccessFSRefer}
 		// Any ruleset with file rights forbids a rename across folders unless it grants "refer".
 		rules = append(rules, landlock.PathAccess(ll.AccessFSRefer, "/"), landlock.PathAccess(ll.AccessFSResolveUnix, config.Sockets...))
 	}
@@ -94,7 +94,7 @@ func spawn(args, env []string) (int, error) {
 	if err == nil || errors.Is(err, exec.ErrDot) {
 		attr := &syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}}
 		pid, err = syscall.ForkExec(path, args, attr)
-		if err == unix.ENOEXEC {
+		if errors.Is(err, unix.ENOEXEC) {
 			pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, args[1:]...), attr)
 		}
 	}

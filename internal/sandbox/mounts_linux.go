@@ -174,7 +174,7 @@ func restore(file *os.File) error {
 		return err
 	}
 	if os.MkdirAll(filepath.Dir(path), 0o755) != nil {
-		return nil //nolint:nilerr // So it is with a link further up the path.
+		return nil // So it is with a link further up the path.
 	}
 	if info.IsDir() {
 		err = os.Mkdir(path, 0o755)

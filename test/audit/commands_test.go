@@ -129,6 +129,11 @@ func TestFailOnDenial(t *testing.T) {
 	}
 }
 
+func TestFailOnDenialDoesNotPassACompressedLog(t *testing.T) {
+	runAudit(t, 2, "\x1f\x8b\x08\x00\n", "report", "-fail-on-denial")
+	runAudit(t, 0, "[INFO] Shutting down\n", "report", "-fail-on-denial")
+}
+
 func TestTailFollowsAGuard(t *testing.T) {
 	g := newGuard(t)
 	g.Start(t, guardBlock(g, "audit audit.log"))

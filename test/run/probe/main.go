@@ -167,7 +167,7 @@ func typeIn([]string) error {
 }
 
 // printSignals numbers the signals that it gets, until SIGTERM.
-func printSignals([]string) error {
+func printSignals([]string) error { //nolint:unparam // Every probe has this signature.
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTERM)
 	fmt.Println("waiting")
