@@ -59,6 +59,7 @@ var (
 func transcript(t *testing.T, addr, plugins, extra string) (lines []string) {
 	upstream, metrics := rig.NewUpstream(t, pathRecords), rig.FreeAddr(t)
 	g := &rig.Guard{Addr: addr, Dir: t.TempDir(), Upstream: upstream.Addr}
+	extra += "\nallow_literal " + strings.Replace(metrics, ":", " ", 1) // A fence holds for this test too.
 	corefile := func(rules string) string {
 		return g.Block(fmt.Sprintf("prometheus %s\n%s\nguard {\nallow **.test\nallow_literal 8.8.8.8\ndeny_file deny\nmin_ttl 1\n%s\n%s\n}", metrics, plugins, extra, rules))
 	}

@@ -31,7 +31,7 @@ func TestLeftoverFenceIsNamed(t *testing.T) {
 	if !rig.InNamespace(t) {
 		return
 	}
-	const warning = "A fence stands here that this guard does not open"
+	const warning = "A fence is active here that this guard does not open"
 	upstream := rig.NewUpstream(t, "")
 	for i, plugins := range []string{"guard", "guard {\nfence\n}", "guard"} {
 		g := rig.StartGuard(t, upstream, plugins)
