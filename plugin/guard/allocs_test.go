@@ -5,6 +5,7 @@
 package guard
 
 import (
+	"bytes"
 	"testing"
 	"time"
 

@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"bytes"
 	"net/netip"
 	"strings"
 	"testing"
