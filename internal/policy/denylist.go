@@ -68,7 +68,7 @@ func (d *denyReader) read(line string, number int) error {
 	case isAdblockRule(word):
 		d.readAdblock(word, number)
 	case (rest == "" || rest[0] == ';') && d.addRange(word, number):
-	case d.adblock && rest == "" && !strings.HasPrefix(word, "*."):
+	case d.adblock && rest == "" && !strings.HasPrefix(word, "*.") && !strings.HasPrefix(word, "**."):
 		d.readAdblock(word, number)
 	case d.adblock:
 		if rest != "" || d.addName(word, number) != nil {

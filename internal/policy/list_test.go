@@ -38,6 +38,7 @@ func TestDenyListRules(t *testing.T) {
 		"! Title\n*.ads.test":                whole,
 		".ads.test":                          whole,
 		"**.ads.test":                        below,
+		"! Title\n**.ads.test":               below,
 		"0.0.0.0\tother.test ads.test #x":    whole,
 		"0.0.0.0 *.ads.test":                 whole,
 		":: ads.test":                        whole,
