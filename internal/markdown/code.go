@@ -3,6 +3,7 @@ package markdown
 import (
 	"bytes"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -12,6 +13,9 @@ import (
 )
 
 var languageClass = regexp.MustCompile(`\blang(?:uage)?-([\w+#-]+)`)
+
+// lineNumberClasses are those of Chroma, Pygments and others, whose style sheets set a number apart from its line.
+var lineNumberClasses = []string{"ln", "lineno", "linenos", "line-number"}
 
 func (w *writer) codeBlock(n *html.Node) {
 	code := strings.TrimRightFunc(string(appendCode(nil, n)), unicode.IsSpace)
@@ -75,12 +79,19 @@ func appendCode(code []byte, n *html.Node) []byte {
 		case layout == layoutNone, child.DataAtom == atom.Iframe:
 		case child.DataAtom == atom.Br:
 			code = append(code, '\n')
-		case child.DataAtom == atom.Sub, child.DataAtom == atom.Sup:
+		case child.DataAtom == atom.Sub, child.DataAtom == atom.Sup, child.DataAtom == atom.Del:
 			code = append(code, "<"+child.Data+">"...)
 			code = appendCode(code, child)
 			code = append(code, "</"+child.Data+">"...)
 		case layout == layoutInline:
+			class := attr(child, "class")
+			if class == "line" && seamBefore(child) == gapTwins {
+				code = endWith(code, '\n')
+			}
 			code = appendCode(code, child)
+			if slices.Contains(lineNumberClasses, class) {
+				code = endWith(code, ' ')
+			}
 		default:
 			separator := byte('\n')
 			if layout == layoutBox || isCell(child) {

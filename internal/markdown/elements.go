@@ -35,24 +35,36 @@ func (w *writer) node(n *html.Node) {
 		around = gapParagraph
 	case isList(n) && n.Parent.DataAtom == atom.Li:
 		around = gapLine
-	case followsElement(n):
-		w.separate(gapSeam)
+	case layout == layoutInline:
+		w.separate(seamBefore(n))
+		if isUnmarked(n) {
+			around = gapEdge
+		}
 	}
 	w.separate(around)
-	if n.Namespace == "" {
+	outer := w.region
+	w.region = outer.enter(n)
+	before := len(w.out)
+	switch {
+	case n.Namespace == "":
 		w.element(n)
-	} else {
+	case isFormulaPart(n):
+		w.formulaPart(n)
+	default:
 		w.children(n)
 	}
+	if len(w.out) == before && !w.inLink && (w.inCell() || attr(n, "role") == "img") {
+		w.icon(n)
+	}
+	w.region = outer
 	w.separate(around)
 }
 
-func followsElement(n *html.Node) bool {
-	before := n.PrevSibling
-	for before != nil && before.Type == html.CommentNode {
-		before = before.PrevSibling
+// icon writes the name of an element that showed no text. In a table, a tick is often all that a cell says.
+func (w *writer) icon(n *html.Node) {
+	if name := cmp.Or(attr(n, "aria-label"), attr(n, "title")); name != "" {
+		w.text(" " + name + " ")
 	}
-	return before != nil && before.Type == html.ElementNode && before.DataAtom != atom.Wbr && n.FirstChild != nil
 }
 
 func (w *writer) element(n *html.Node) {
@@ -69,7 +81,7 @@ func (w *writer) element(n *html.Node) {
 		w.table(n)
 	case atom.Pre, atom.Listing, atom.Plaintext, atom.Textarea, atom.Xmp:
 		w.codeBlock(n)
-	case atom.Code, atom.Kbd, atom.Samp, atom.Tt:
+	case atom.Code, atom.Kbd, atom.Samp, atom.Tt, atom.Script:
 		w.codeSpan(n)
 	case atom.Hr:
 		w.writeGap()
@@ -202,10 +214,8 @@ func (w *writer) link(n *html.Node) {
 	w.withLink(target, func() {
 		before := len(w.out)
 		w.children(n)
-		if len(w.out) == before { // an icon
-			w.separate(gapSpace)
-			w.text(cmp.Or(attr(n, "aria-label"), attr(n, "title")))
-			w.separate(gapSpace)
+		if len(w.out) == before {
+			w.icon(n)
 		}
 	})
 }

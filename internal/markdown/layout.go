@@ -25,7 +25,12 @@ var styledAsBox = regexp.MustCompile(`(?i)display\s*:\s*(block|none|flex|grid|ta
 
 func layoutOf(n *html.Node) layout {
 	switch n.DataAtom {
-	case atom.Script, atom.Style, atom.Head, atom.Noembed, atom.Datalist, atom.Rp:
+	case atom.Style, atom.Head, atom.Noembed, atom.Datalist, atom.Rp:
+		return layoutNone
+	case atom.Script:
+		if isTeX(n) {
+			return layoutBox
+		}
 		return layoutNone
 	case atom.Title:
 		if n.Namespace == "" {
@@ -46,6 +51,9 @@ func layoutOf(n *html.Node) layout {
 	case atom.Audio, atom.Button, atom.Canvas, atom.Embed, atom.Iframe, atom.Img, atom.Input, atom.Marquee, atom.Meter,
 		atom.Object, atom.Progress, atom.Rt, atom.Select, atom.Video:
 		return layoutBox
+	}
+	if n.Namespace == "svg" && (n.Data == "defs" || n.Data == "symbol") {
+		return layoutNone
 	}
 	// The parts of a formula or a drawing are each placed on their own. What a page hides, it may
 	// show at a click, so that is written too.

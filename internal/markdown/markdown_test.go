@@ -44,9 +44,16 @@ func TestConvert(t *testing.T) {
 		{"controls", "<select><option>a<option>b</select><button>c</button><button>d</button><input value=e><input type=hidden value=no><input type=checkbox checked><textarea>f</textarea>",
 			"a\nb\nc d e [x]\n\n```\nf\n```"},
 		{"without scripts", "<noscript><p>a</p></noscript><template>no</template><template shadowrootmode=open>b</template>", "a\n\nb"},
-		{"elements that touch", "<span>10</span><span>20</span> <span>Price</span><span>Now</span> <span>H</span><span>ello</span> 1<span>0</span>", "10 20 Price Now Hello 10"},
+		{"elements that touch", "<span>10</span><span>20</span> <span>Price</span><span>Now</span> <span>H</span>ello", "10 20 Price Now Hello"},
+		{"prices that touch", "<span>$10</span><span>$20</span> <span>5%</span><span>9%</span> $19<small>99</small> 1<i class=dot></i>2 <span>$</span><span>3.</span><span>50</span> 4<wbr>5",
+			"$10 $20 5% 9% $19 99 1 2 $3.50 45"},
+		{"tags that touch", "<span>go</span><span>rust</span> <i>x</i><i>y</i> <span>os.</span><span>path</span> <b>-o</b><i>file</i>", "go rust *x* *y* os.path **-o***file*"},
+		{"highlighted lines", "<pre><span class=line><span class=ln>1</span>10 PRINT</span><span class=line><span>3</span><span>dc7</span></span></pre>", "```\n1 10 PRINT\n3dc7\n```"},
+		{"changed code", "<pre><del>a</del><ins>b</ins></pre>", "```\n<del>a</del>b\n```"},
+		{"a link after a mark", "Go!<a href=/x>a</a>", "Go! [a](https://a.example/x)"},
 		{"styled apart", `10<span hidden>5</span>0<span style="display: block">1</span>`, "10 5 0 1"},
-		{"formulas and drawings", "<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math><svg><style>no</style><text>a</text><text>b</text></svg>", "1 2 a b"},
+		{"formulas and drawings", "<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math><svg><style>no</style><symbol><title>no</title></symbol><text>a</text><text>b</text></svg>", "mfrac( 1, 2 ) a b"},
+		{"a formula for MathJax", `So <script type="math/tex">x^2</script> holds`, "So `x^2` holds"},
 
 		{"a table", "<table><caption>c</caption><tr><th>a<th>b<tr><td>1|<td><code>2|</code></table>", "c\n\n| a | b |\n|---|---|\n| 1\\| | `2\\|` |"},
 		{"a list in a cell", "<table><tr><td><ul><li>a<li>b</ul><td>10<td>20</table>", "| | | |\n|---|---|---|\n| - a<br>- b | 10 | 20 |"},
@@ -54,6 +61,7 @@ func TestConvert(t *testing.T) {
 			"| **a**<br>b | `c`<br>`d` |\n|---|---|\n| 1 \\| 2<br>3 \\| 4 |  |"},
 		{"merged cells", "<table><tr><th colspan=2>a<th>b<tr><td rowspan=2>c<td>1<td rowspan=0>2<tr><td>3</table>",
 			"| a | ← | b |\n|---|---|---|\n| c | 1 | 2 |\n| ↑ | 3 | ↑ |"},
+		{"icons in cells", `<table><tr><th><svg aria-label=No></svg><th><i title=Yes></i><th><i class=tick></i><th></table>`, "| No | Yes | (icon) |  |\n|---|---|---|---|"},
 		{"a vast cell", "<table><tr><td colspan=999999 rowspan=999999>a<tr></table>", "a"},
 		{"a table for layout", "<table role=presentation><tr><td><h1>a</h1><td>10<td>20</table>", "# a\n\n10\n\n20"},
 	} {
@@ -93,6 +101,28 @@ func TestArticle(t *testing.T) {
 	page = convert(t, head+"<p>Too short for an article.<footer>Terms</footer>")
 	if span := page.Article(); span != (markdown.Span{End: len(page.Text)}) {
 		t.Errorf("got %q", page.Text[span.Start:span.End])
+	}
+}
+
+// Of a manual, readability takes the longest section, and of a page of links the small print.
+func TestArticleKeepsEverySection(t *testing.T) {
+	section := func(name string, paragraphs int) string {
+		prose := "<p>" + strings.Repeat("It reads a page, and says what it found. ", 5)
+		return "<div><h2>" + name + "</h2><div>" + strings.Repeat("<div>"+prose+"</div>", paragraphs) + "</div></div>"
+	}
+	const menu = `<div><a href=/>Home</a> <a href=/all>All the other manuals</a></div>`
+	contents := "<ul>" + strings.Repeat(`<li><a href="page#options">The options and their values</a>`, 20) + "</ul>"
+	smallPrint := "<div><p>" + strings.Repeat("All rights are reserved, here and there. ", 20) + "</div>"
+	links := "<main><h1>Manuals</h1><ul><li><a href=/a>One</a><li><a href=/b>Two</a></ul></main>"
+	for _, content := range []string{
+		section("Synopsis", 1) + contents + section("Options", 30) + section("Notes", 1),
+		links + smallPrint,
+	} {
+		page := convert(t, menu+content+menu+"<footer>Terms</footer>")
+		span := page.Article()
+		if got, want := page.Text[span.Start:span.End], convert(t, content).Text; got != want {
+			t.Errorf(" got %q\nwant %q", got, want)
+		}
 	}
 }
 

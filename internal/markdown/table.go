@@ -22,6 +22,8 @@ const (
 	sameAsAbove = "↑"
 )
 
+const unnamedIcon = "(icon)"
+
 // A cell is a td or th at its place in the grid.
 type cell struct {
 	node         *html.Node
@@ -152,7 +154,7 @@ func (w *writer) row(r row, width int, pad bool) {
 		case len(r.cells) > 0 && r.cells[0].column == column:
 			w.write(" ")
 			w.gap = gapNone
-			w.onOneLine(r.cells[0].node, cellBreak)
+			w.cell(r.cells[0].node)
 			w.write(" |")
 			reach = column + r.cells[0].span
 			r.cells = r.cells[1:]
@@ -167,6 +169,20 @@ func (w *writer) row(r row, width int, pad bool) {
 		}
 	}
 	w.separate(gapLine)
+}
+
+// cell marks an icon that has no name, since an empty cell would read as "no".
+func (w *writer) cell(n *html.Node) {
+	before := len(w.out)
+	w.onOneLine(n, cellBreak)
+	for child := range n.Descendants() {
+		if len(w.out) > before {
+			return
+		}
+		if child.DataAtom == atom.Svg || child.DataAtom == atom.I && hasAttr(child, "class") {
+			w.write(unnamedIcon)
+		}
+	}
 }
 
 // tableInLine writes a table that is inside a cell or a heading.

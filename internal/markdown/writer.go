@@ -7,7 +7,6 @@ import (
 	"unicode/utf8"
 
 	whatwg "github.com/nlnwa/whatwg-url/url"
-	"golang.org/x/net/html"
 )
 
 // gap is what must stand between the text so far and the next. It is written only when more
@@ -15,8 +14,10 @@ import (
 type gap uint8
 
 const (
-	gapNone gap = iota
-	gapSeam     // two inline elements touch
+	gapNone  gap = iota
+	gapEdge      // an element that leaves no mark starts or ends
+	gapSeam      // two inline elements touch
+	gapTwins     // two inline elements of one kind touch
 	gapSpace
 	gapLine
 	gapParagraph
@@ -55,6 +56,7 @@ type writer struct {
 	styles     []style
 	oneLine    oneLine
 	inLink     bool
+	region     region
 }
 
 func (w *writer) full() bool { return len(w.out) > MaxBytes }
@@ -72,13 +74,6 @@ func (w *writer) writeVerbatim(s string) {
 }
 
 func (w *writer) separate(g gap) { w.gap = max(w.gap, g) }
-
-// label records that a text node is part of the current block.
-func (w *writer) label(text *html.Node) {
-	if len(w.blocks) > 0 {
-		text.Attr = w.blocks[len(w.blocks)-1].label
-	}
-}
 
 // writeGap writes the gap that is due.
 func (w *writer) writeGap() {
@@ -135,25 +130,19 @@ func (w *writer) writePrefixes(newLine bool) {
 
 // beginWord writes all that is due before a word that starts with next.
 func (w *writer) beginWord(next rune) {
-	if w.gap == gapSeam && startsNewWord(w.last, next) {
+	if startsNewWord(w.gap, w.last, next) {
 		w.gap = gapSpace
 	}
 	w.writeGap()
 	for i := range w.styles {
 		if s := &w.styles[i]; !s.isOpen {
+			if s.open == "[" && bytes.HasSuffix(w.out, []byte("!")) { // It would make the link an image.
+				w.write(" ")
+			}
 			w.write(s.open)
 			s.isOpen = true
 		}
 	}
-}
-
-// startsNewWord judges two elements that touch. Style sheets, which are not read, often set
-// such elements apart, and <span>10</span><span>20</span> must not become 1020.
-func startsNewWord(last, next rune) bool {
-	if unicode.IsDigit(next) {
-		return unicode.IsDigit(last) || unicode.IsLower(last)
-	}
-	return unicode.IsUpper(next) && (unicode.IsDigit(last) || unicode.IsLower(last))
 }
 
 // closeStyles closes the styles from the given depth inwards.
