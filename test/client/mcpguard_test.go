@@ -126,7 +126,8 @@ func TestTheExampleGateway(t *testing.T) {
 	for arguments, want := range map[string]string{
 		`{"url":"https://example.com/?key=sk-12345678"}`: `{"url":"https://example.com/?key="}`,
 		`{"url":"https://rebind.test/"}`:                 "error: Request blocked: private_ip_range",
-		`{"url":"httpsk-12345678://10.0.0.5/"}`:          "error: Request blocked: ip_literal_blocked",
+		`{"url":"http\tsk-12345678://10.0.0.5/"}`:        "error: Request blocked: ip_literal_blocked",
+		`{"url":"task-management\nsk-12345678"}`:         `{"url":"task-management\n"}`,
 	} {
 		if got := call(ctx, session, tool("echo", arguments)); got != want {
 			t.Errorf("%s: got %s, want %s", arguments, got, want)
@@ -134,6 +135,24 @@ func TestTheExampleGateway(t *testing.T) {
 	}
 	if list, err := session.ListTools(ctx, nil); err != nil || !slices.EqualFunc(list.Tools, []string{"echo"}, func(a *mcp.Tool, b string) bool { return a.Name == b }) {
 		t.Errorf("got %+v, %v", list, err)
+	}
+
+	terse := mcp.NewClient(&mcp.Implementation{Name: "terse"}, nil)
+	terse.AddSendingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+			if params, ok := req.GetParams().(*mcp.CallToolParams); ok {
+				params.Arguments = nil
+			}
+			return next(ctx, method, req)
+		}
+	})
+	session, err := terse.Connect(ctx, &mcp.CommandTransport{Command: exec.Command(binary, "-upstream", behind, "-tools", "echo")}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	if got := call(ctx, session, tool("echo", "{}")); got != "{}" {
+		t.Errorf("without arguments: got %s", got)
 	}
 
 	denied := rig.Run(t, "", binary, "-upstream", strings.Replace(behind, "127.0.0.1", "127.0.0.2", 1))

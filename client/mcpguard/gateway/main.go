@@ -24,8 +24,9 @@ import (
 )
 
 var (
-	self    = &mcp.Implementation{Name: "gateway", Version: "example"}
-	apiKeys = regexp.MustCompile(`sk-[A-Za-z0-9]{8,}`)
+	self = &mcp.Implementation{Name: "gateway", Version: "example"}
+	// A key starts a word, unlike the end of "task-management". In JSON that may be after an escape, such as \n.
+	apiKeys = regexp.MustCompile(`(\\u[[:xdigit:]]{4}|\\[a-z]|[[:^alpha:]])sk-[A-Za-z0-9]{8,}`)
 )
 
 type gateway struct {
@@ -78,8 +79,11 @@ func (g gateway) relay(next mcp.MethodHandler) mcp.MethodHandler {
 }
 
 func (g gateway) callTool(ctx context.Context, call *mcp.CallToolParamsRaw) (mcp.Result, error) {
+	if len(call.Arguments) == 0 { // It would be sent on as null, which servers refuse.
+		call.Arguments = []byte("{}")
+	}
 	// Taking text out can join what is left into a URL that was not there before.
-	call.Arguments = apiKeys.ReplaceAll(call.Arguments, nil)
+	call.Arguments = apiKeys.ReplaceAll(call.Arguments, []byte("$1"))
 	if err := mcpguard.Screen(ctx, call); err != nil {
 		return nil, err
 	}
