@@ -16,6 +16,8 @@ const (
 	recheckAfter = 500 * time.Millisecond
 	// maxRecent bounds the cache of allowed origins. A miss costs a query.
 	maxRecent = 1024
+	// maxHeaders is Chrome's limit. With Go's 10 MiB, the cookies of a few redirects could fill the memory.
+	maxHeaders = 256 << 10
 )
 
 // Transport returns a new [http.RoundTripper] with a connection pool of its own. It checks
@@ -39,9 +41,10 @@ func (g *Guard) newTransport() *transport {
 		guard:        g,
 		allowedUntil: allowedUntil,
 		pool: &http.Transport{
-			DialContext:       g.DialContext,
-			TLSClientConfig:   g.opts.TLSConfig.Clone(),
-			ForceAttemptHTTP2: true,
+			DialContext:            g.DialContext,
+			TLSClientConfig:        g.opts.TLSConfig.Clone(),
+			ForceAttemptHTTP2:      true,
+			MaxResponseHeaderBytes: maxHeaders,
 			// A gateway sends most of its requests to a few hosts.
 			MaxIdleConnsPerHost: 32,
 			// The rest are the values of http.DefaultTransport.

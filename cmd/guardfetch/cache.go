@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,29 +45,27 @@ func size(key pageKey, p *page) int64 {
 	return int64(size)
 }
 
-// get returns nil if the page is not cached. A reader may also name it by the URL that its redirects led to.
+// get returns nil if the page is not cached.
 func (c *pageCache) get(key pageKey) *page {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p, found := c.pages.Get(key)
-	if !found {
-		for _, other := range c.pages.Keys() { // the newest comes last
-			candidate, ok := c.pages.Peek(other)
-			if ok && other.reader == key.reader && other.form == key.form && candidate.url == key.url {
-				p = candidate
-			}
-		}
-	}
+	p, _ := c.pages.Get(key)
 	return p
 }
 
-// put keeps p even if it alone is larger than the cache.
+// put keeps p under key, and under the URL that its redirects led to, which is the one that its reader is shown.
+// It keeps p even if it alone is larger than the cache.
 func (c *pageCache) put(key pageKey, p *page) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.pages.Remove(key) // Add would replace it without the callback.
-	c.pages.Add(key, p)
-	c.bytes.Add(size(key, p))
+	keys := slices.Compact([]pageKey{{key.reader, p.url, key.form}, key})
+	p.changed = slices.ContainsFunc(keys, func(key pageKey) bool {
+		earlier, found := c.pages.Peek(key)
+		return found && (earlier.changed || earlier.Text != p.Text)
+	})
+	for _, key := range keys {
+		c.pages.Remove(key) // Add would replace it without the callback.
+		c.pages.Add(key, p)
+		c.bytes.Add(size(key, p))
+	}
 	for c.bytes.Load() > cacheBytes && c.pages.Len() > 1 {
 		c.pages.RemoveOldest()
 	}

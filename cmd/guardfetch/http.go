@@ -70,6 +70,10 @@ func serveHTTP(ctx context.Context, server *mcp.Server, c *options) error {
 // callerKey holds the address of an HTTP caller that has no session.
 type callerKey struct{}
 
+func isStateless(r *http.Request) bool {
+	return r.Header.Get("Mcp-Protocol-Version") >= firstStatelessRevision
+}
+
 // byRevision serves each revision of MCP in its own way. The SDK serves the stateless ones only with a
 // handler that has no sessions, and the earlier ones need their session to cancel a call.
 func byRevision(server *mcp.Server) http.Handler {
@@ -84,7 +88,7 @@ func byRevision(server *mcp.Server) http.Handler {
 	}
 	stateless, stateful := newHandler(true), newHandler(false)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Mcp-Protocol-Version") < firstStatelessRevision {
+		if !isStateless(r) {
 			stateful.ServeHTTP(w, r)
 			return
 		}
@@ -137,7 +141,8 @@ func requireToken(token string, next http.Handler) http.Handler {
 
 func limitSessions(server *mcp.Server, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Mcp-Session-Id") == "" && len(slices.Collect(server.Sessions())) >= maxSessions {
+		opensOne := isStateless(r) || r.Header.Get("Mcp-Session-Id") == ""
+		if opensOne && len(slices.Collect(server.Sessions())) >= maxSessions {
 			http.Error(w, "too many sessions", http.StatusServiceUnavailable)
 			return
 		}

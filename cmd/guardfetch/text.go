@@ -2,16 +2,18 @@ package main
 
 import (
 	"bytes"
-	"encoding/xml"
 	"fmt"
 	"io"
 	"mime"
 	"net/http"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
+	"golang.org/x/net/html"
 	"golang.org/x/net/html/charset"
 	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 )
 
@@ -19,8 +21,10 @@ const (
 	xhtmlType = "application/xhtml+xml"
 	// prologue is the part of a document in which it says what it is, as in the HTML Standard.
 	prologue = 1024
-	maxBOM   = 3
 )
+
+// xmlDeclaration finds the encoding of any version of XML, whereas encoding/xml refuses all but 1.0.
+var xmlDeclaration = regexp.MustCompile(`^\s*<\?xml[^>]*\sencoding\s*=\s*["']([^"']*)`)
 
 // document is a response as it came, but for compression.
 type document struct {
@@ -85,37 +89,54 @@ func (d document) encoding() (enc encoding.Encoding, name string, guessed bool) 
 	if d.hasSyntax("json") && utf8.Valid(d.Body) { // RFC 8259: a charset parameter has no effect.
 		return unicode.UTF8, "utf-8", false
 	}
-	// Only HTML has meta tags, so of other formats the library sees no more than a byte order mark.
-	start := d.Body[:min(len(d.Body), maxBOM)]
-	if d.isHTML() {
-		start = d.start()
-	}
-	enc, name, certain := charset.DetermineEncoding(start, d.ContentType)
+	sniffed, name, certain := charset.DetermineEncoding(d.Body, d.ContentType)
 	if certain {
+		return sniffed, name, false
+	}
+	// Templates keep an old ISO-8859-1 or ASCII around text that has since become UTF-8.
+	if enc, name := d.declaredEncoding(); enc != nil && (name != "windows-1252" || !utf8.Valid(d.Body)) {
 		return enc, name, false
 	}
-	if d.hasSyntax("xml") || d.isHTML() && name == "windows-1252" {
-		if declared, name := charset.Lookup(xmlEncoding(d.start())); declared != nil {
-			return declared, name, false
-		}
-	}
-	if d.isHTML() && name != "windows-1252" && name != "utf-8" {
-		return enc, name, false
-	}
-	// The library looks only at the start before it falls back on windows-1252.
-	if name == "utf-8" || d.hasSyntax("xml") || utf8.Valid(d.Body) {
+	// The library gives Nop for a start that is UTF-8, and not all ASCII.
+	if sniffed == encoding.Nop || d.hasSyntax("xml") || utf8.Valid(d.Body) {
 		return unicode.UTF8, "utf-8", false
 	}
-	return enc, name, true
+	return charmap.Windows1252, "windows-1252", true
 }
 
-// xmlEncoding returns the encoding in an XML declaration, unless that is UTF-8.
-func xmlEncoding(start []byte) (label string) {
-	decoder := xml.NewDecoder(bytes.NewReader(start))
-	decoder.CharsetReader = func(declared string, input io.Reader) (io.Reader, error) {
-		label = declared
-		return input, nil
+// declaredEncoding returns the encoding that the document itself names, or nil.
+func (d document) declaredEncoding() (encoding.Encoding, string) {
+	if d.isHTML() {
+		if enc, name := metaEncoding(d.Body); enc != nil {
+			return enc, name
+		}
 	}
-	_, _ = decoder.RawToken() // Whatever else comes first, it declares nothing.
-	return label
+	match := xmlDeclaration.FindSubmatch(d.start())
+	if match == nil || !d.isHTML() && !d.hasSyntax("xml") {
+		return nil, ""
+	}
+	enc, name := charset.Lookup(string(match[1]))
+	if strings.HasPrefix(name, "utf-16") { // It was just read as ASCII, so it is wrong.
+		return nil, ""
+	}
+	return enc, name
+}
+
+// metaEncoding reads the meta tags of the whole head, as browsers do. The library stops after 1,024 bytes.
+func metaEncoding(page []byte) (encoding.Encoding, string) {
+	tokens := html.NewTokenizer(bytes.NewReader(page))
+	for read := 0; tokens.Next() != html.ErrorToken; {
+		tag := page[read : read+len(tokens.Raw())]
+		read += len(tag)
+		switch name, _ := tokens.TagName(); {
+		case string(name) == "body" && read > prologue:
+			return nil, ""
+		case string(name) == "meta":
+			// These two are what the library guesses where nothing is declared.
+			if enc, name, _ := charset.DetermineEncoding(tag, ""); enc != encoding.Nop && enc != charmap.Windows1252 {
+				return enc, name
+			}
+		}
+	}
+	return nil, ""
 }

@@ -17,7 +17,10 @@ import (
 	"github.com/dnsguard/dnsguard/internal/version"
 )
 
-const refetchedNote = "No earlier copy with these arguments was kept, so the page was fetched now. If it has changed, this part may not continue the last."
+const (
+	changedNote   = "The page was fetched more than once, and changed. This part continues only the latest fetch."
+	refetchedNote = "No earlier copy with these arguments was kept, so the page was fetched now. If it has changed, this part may not continue the last."
+)
 
 // arguments have the names, defaults and bounds of the reference fetch server's, and add full.
 type arguments struct {
@@ -85,10 +88,13 @@ func (f *fetcher) call(ctx context.Context, req *mcp.CallToolRequest, args argum
 		return textResult(f.explain(err), true), nil, nil
 	}
 	notes := p.Notes
-	if readingOn && !cached {
+	switch {
+	case readingOn && !cached:
 		notes = append(slices.Clip(notes), refetchedNote)
+	case readingOn && p.changed:
+		notes = append(slices.Clip(notes), changedNote)
 	}
-	return textResult(p.render(args.StartIndex, args.MaxLength, notes), p.status >= http.StatusBadRequest), nil, nil
+	return textResult(p.render(args, notes), p.status >= http.StatusBadRequest), nil, nil
 }
 
 func textResult(text string, isError bool) *mcp.CallToolResult {

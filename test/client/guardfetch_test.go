@@ -200,6 +200,13 @@ func TestGuardfetchPages(t *testing.T) {
 		{"text/plain", "<h1>Hi</h1>", fetchArgs{}, "<h1>Hi</h1>"},
 		{"Text/HTML; charset=ISO-8859-1", "<p>caf\xe9", fetchArgs{}, "café"},
 		{"text/html", "<meta charset=shift_jis><p>\x93\xfa\x96\x7b", fetchArgs{}, "日本"},
+		{"text/html", padding + "<META name=a><meta charset=shift_jis><p>\x93\xfa", fetchArgs{}, "日"},
+		{"text/html", "<meta charset=iso-8859-1><p>caf\xe9", fetchArgs{}, "café"},
+		{"text/html", "<meta charset=iso-8859-1><p>café", fetchArgs{}, "café"},
+		{"text/html", padding + "<body><meta charset=shift_jis>café", fetchArgs{}, "café"},
+		{"text/html", `<?xml version="1.0" encoding="utf-16"?><p>café`, fetchArgs{}, "café"},
+		{"text/xml", `<?xml version="1.0" encoding="UTF-16"?><a>é</a>`, fetchArgs{}, `<?xml version="1.0" encoding="UTF-16"?><a>é</a>`},
+		{"text/xml", "<?xml version='1.1' encoding='latin1'?><a>\xe9</a>", fetchArgs{}, "<?xml version='1.1' encoding='latin1'?><a>é</a>"},
 		{"text/html", padding + "<p>café", fetchArgs{}, "café"},
 		{"application/json", padding + `"café"`, fetchArgs{}, padding + `"café"`},
 		{"application/xhtml+xml", `<html><head><script src="a.js"/></head><body><p>Hi</p></body></html>`, fetchArgs{}, "Hi"},
@@ -241,6 +248,7 @@ func TestGuardfetchPages(t *testing.T) {
 	for _, row := range [][3]string{
 		{"text/html", "<p>caf\xe9", "Note: The page is not UTF-8 and was read as windows-1252"},
 		{"text/html; charset=utf-8", "<p>caf\xe9", "Note: Where the page has bytes that are not utf-8"},
+		{"text/plain", "日本" + padding + "\xe6", ":\n日本"},
 		{"text/html", "<div id=app></div><script>start()</script>", "Note: The page shows no text."},
 	} {
 		wantAll(t, fetch(t.Context(), session, fetchArgs{URL: servePage(t, row[0], row[1])}), row[2])
@@ -249,6 +257,7 @@ func TestGuardfetchPages(t *testing.T) {
 		image.URL:   "Fetch failed: the content is not text but image/png (status 404)",
 		missing.URL: "Status: 404 Not Found\nContents of " + missing.URL + "/:\n404 page not found\n",
 		servePage(t, "image/png", "\x89PNG\r\n\x1a\n"):                                                  "Fetch failed: the content is not text but image/png",
+		servePage(t, "text/plain;"+strings.Repeat("a", 300<<10), "a"):                                   "Fetch failed: the connection broke, or the reply was not valid",
 		servePage(t, "text/html", strings.Repeat("<div>", 10_000)):                                      "Fetch failed: the HTML cannot be turned into Markdown; ask for it with raw",
 		servePage(t, "text/html", strings.Repeat("<blockquote>", 400)+strings.Repeat("a<br>", 100_000)): "Fetch failed: the HTML cannot be turned into Markdown; ask for it with raw",
 		missing.URL + "/" + strings.Repeat("a", 64<<10):                                                 "Fetch failed: the URL is longer than 65536 bytes",

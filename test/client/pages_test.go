@@ -87,6 +87,7 @@ func TestTheArticleOrTheFullPage(t *testing.T) {
 	wantFetch(t, session, fetchArgs{URL: site},
 		"Status: 200 OK\nNote: This is the page's main content. For the whole page, call again with full set to true.\n"+head+"# News\n\n"+prose)
 	wantFetch(t, session, fetchArgs{URL: site, Full: true}, "Status: 200 OK\n"+head+"Home\n\n# News\n\n"+prose+"\n\nTerms")
+	wantAll(t, fetch(t.Context(), session, fetchArgs{URL: site, Full: true, MaxLength: 9}), "9 to get more content. Keep full set to true.</error>")
 }
 
 func TestReadingOn(t *testing.T) {
@@ -124,12 +125,15 @@ func TestReadingOn(t *testing.T) {
 	wantAll(t, part(one, final, 2), head+"v1")
 	wantAll(t, part(other, url, 2), head+"v2")
 	wantAll(t, part(one, url, 0), head+"v3\n")
-	wantAll(t, part(one, url, 2), head+"v3")
+	wantAll(t, part(one, url, 2), "Note: The page was fetched more than once, and changed.", ":\nv3")
+	wantAll(t, part(other, final, 0), head+"v4\n")
+	wantAll(t, part(other, url, 0), head+"v5\n")
+	wantAll(t, part(other, final, 2), ":\nv5")
 
 	for i := range 7 {
 		part(one, fmt.Sprint("http://example.com/large?", i), 0)
 	}
-	wantAll(t, part(one, url, 2), "Note: No earlier copy", ":\nv4")
+	wantAll(t, part(one, url, 2), "Note: No earlier copy", ":\nv6")
 
 	for host, want := range map[string]string{"example.com": "domain_denied", "other.test": "domain_denied\nThe URL is allowed, but a redirect led to other.test:80."} {
 		w.guard.Reload(t, w.guard.Block("guard {\ndeny "+host+"\n}"))

@@ -76,6 +76,19 @@ func TestGuardfetchOverHTTP(t *testing.T) {
 	}
 }
 
+func TestSessionsHaveALimit(t *testing.T) {
+	addr := rig.FreeAddr(t)
+	serveFetch(t, addr, "-server", rig.FreeAddr(t))
+	for range 4096 {
+		sendMCP(t, addr, "Connection: close")
+	}
+	for _, changes := range [][]string{nil, {"Mcp-Protocol-Version: 2026-07-28", "Mcp-Session-Id: made-up"}} {
+		if got := sendMCP(t, addr, changes...); got != http.StatusServiceUnavailable {
+			t.Errorf("%v: got %d", changes, got)
+		}
+	}
+}
+
 func TestGuardfetchNeedsATokenBeyondLoopback(t *testing.T) {
 	if !rig.InNamespace(t) {
 		return
