@@ -4,9 +4,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 
 	"github.com/coredns/caddy"
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
 const validateUsage = `Usage: dnsguard validate -conf FILE
@@ -32,7 +35,15 @@ func validate(args []string) int {
 	if err != nil {
 		return fail(1, err)
 	}
-	rules, warnings := inspection.Lint()
+	// Server blocks may share a list, whose rules and warnings count once.
+	rules := policy.CountRules(inspection.plan.Policies...)
+	_, warnings := inspection.Lint()
+	seen := map[policy.Warning]bool{}
+	warnings = slices.DeleteFunc(warnings, func(w policy.Warning) bool {
+		repeated := seen[w]
+		seen[w] = true
+		return repeated
+	})
 	for _, w := range warnings[:min(len(warnings), maxWarnings)] {
 		fmt.Println(w)
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,24 +16,28 @@ func isAdblockRule(word string) bool {
 	return word != "" && (strings.ContainsAny(word[:1], "|@/") || strings.ContainsAny(word, "$^") || strings.HasPrefix(word, "://"))
 }
 
-func (d *denyReader) readAdblock(rule string, number int) {
+func (d *denyReader) readAdblock(rule string, number int) error {
 	skipped := &d.list.Skipped
 	mask, list, _ := strings.Cut(rule, "$")
 	options := readOptions(list)
 	if strings.HasPrefix(rule, "@@") || options.badFilter {
 		skipped.Exceptions++
-		return
+		return nil
 	}
 	name, below, ok := hostOfMask(mask)
 	if !ok || !options.wholeHost() {
 		skipped.NotForDNS++
-		return
+		return nil
 	}
 	if !below && d.addRange(name, number) {
-		return
+		return nil
 	}
 	host, err := verdict.ParseHost(name)
 	switch {
+	case err == nil && host.Numeric() && !below:
+		return tolerated{errMistyped(name)}
+	case err != nil && onlyNameBytes.MatchString(name):
+		return tolerated{err}
 	case err != nil || host.Numeric():
 		skipped.NotForDNS++
 	case options.except != nil:
@@ -42,7 +47,11 @@ func (d *denyReader) readAdblock(rule string, number int) {
 	default:
 		d.insert(Pattern{Host: host}, number)
 	}
+	return nil
 }
+
+// onlyNameBytes tells a mistyped name from a glob or a piece of a URL.
+var onlyNameBytes = regexp.MustCompile(`^[\w.-]+$`)
 
 func (d *denyReader) addPartial(host verdict.Host, denial partialDenial) {
 	set := d.list.Deny

@@ -59,17 +59,23 @@ func (d *denyReader) read(line string, number int) error {
 	}
 	word, rest := cutWord(cutComment(line))
 	if rest != "" && rest[0] != ';' {
-		if _, notAddr := netip.ParseAddr(word); notAddr == nil {
-			d.readHosts(rest, number)
+		addr, notAddr := netip.ParseAddr(word)
+		// Lists such as IPsum give each address a count.
+		if isCount(rest) && !isSink(addr) && d.addRange(word, number) {
 			return nil
+		}
+		if notAddr == nil {
+			return d.readHosts(addr, rest, number)
 		}
 	}
 	switch {
 	case isAdblockRule(word):
-		d.readAdblock(word, number)
+		return d.readAdblock(word, number)
 	case (rest == "" || rest[0] == ';') && d.addRange(word, number):
 	case d.adblock && rest == "" && !strings.HasPrefix(word, "*.") && !strings.HasPrefix(word, "**."):
-		d.readAdblock(word, number)
+		return d.readAdblock(word, number)
+	case d.adblock && verdict.Host(word).Numeric():
+		return tolerated{errWords(line)}
 	case d.adblock:
 		if rest != "" || d.addName(word, number) != nil {
 			skipped.NotForDNS++
@@ -79,6 +85,8 @@ func (d *denyReader) read(line string, number int) error {
 	}
 	return nil
 }
+
+func isCount(s string) bool { return strings.Trim(s, "0123456789") == "" }
 
 // otherForms are the forms of a published list that are not read.
 var otherForms = []struct {
@@ -100,9 +108,8 @@ func (d *denyReader) readName(line, word, rest string, number int) error {
 	if err == nil {
 		return nil
 	}
-	if errors.Is(err, errAddress) { // such as 127.1, which is neither a name nor a range
-		d.list.Skipped.NoHost++
-		return nil
+	if errors.Is(err, errMistypedAddress) && paddedAddress.MatchString(word) {
+		return tolerated{err}
 	}
 	for _, form := range otherForms {
 		if form.line.MatchString(line) {
@@ -118,22 +125,16 @@ func (d *denyReader) readName(line, word, rest string, number int) error {
 	return err
 }
 
-var errMoreWords = errors.New("more than one word")
+var (
+	errMoreWords       = errors.New("more than one word")
+	errMistypedAddress = errors.New("is neither a name nor an address")
 
-// readHosts adds the names of a hosts-file line, except the machine's own:
-// "127.0.0.1 local" must not deny cluster.local.
-func (d *denyReader) readHosts(names string, number int) {
-	added := false
-	for names != "" {
-		var name string
-		name, names = cutWord(names)
-		if hasInnerDot(name) && !strings.EqualFold(name, "localhost.localdomain") && d.addName(name, number) == nil {
-			added = true
-		}
-	}
-	if !added {
-		d.list.Skipped.NoHost++
-	}
+	// paddedAddress is as some lists print addresses. C libraries read its numbers as octal, and people as decimal.
+	paddedAddress = regexp.MustCompile(`^(([01]\d\d|2[0-4]\d|25[0-5])(\.|$)){4}$`)
+)
+
+func errMistyped(word string) error {
+	return fmt.Errorf("%.80q %w: write 192.0.2.1 or 192.0.2.0/24, with numbers up to 255 and no leading zeros", word, errMistypedAddress)
 }
 
 func hasInnerDot(name string) bool { return strings.Contains(strings.Trim(name, "."), ".") }
@@ -144,6 +145,9 @@ func (d *denyReader) addName(name string, number int) error {
 		name = name[1:]
 	}
 	pattern, err := ParseDenyPattern(name)
+	if errors.Is(err, errAddress) {
+		return errMistyped(name)
+	}
 	if err != nil {
 		return err
 	}

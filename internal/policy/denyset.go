@@ -81,7 +81,7 @@ func (s *DenySet) match(host verdict.Host, rule *verdict.Rule) (found bool) {
 		if number := int(value >> 1); s.rules != nil {
 			*rule = s.rules[number-1]
 		} else {
-			*rule = s.listed(verdict.RuleDeny, string(name), number)
+			*rule = s.listedName(name, value&belowOnly != 0, number)
 		}
 		found = true
 		return false
@@ -93,12 +93,20 @@ func (s *DenySet) listed(directive verdict.Directive, pattern string, line int) 
 	return verdict.Rule{Directive: directive, Pattern: pattern, Origin: verdict.Origin{File: s.file, Line: line}}
 }
 
+func (s *DenySet) listedName(name verdict.Host, below bool, line int) verdict.Rule {
+	p := Pattern{Host: name}
+	if below {
+		p.Reach = AnyDepth
+	}
+	return s.listed(verdict.RuleDeny, p.String(), line)
+}
+
 func (s *DenySet) matchPartial(host verdict.Host, rule *verdict.Rule) bool {
 	leavesOut := func(name verdict.Host) bool { return host == name || host.Under(name) }
 	for name := host; name != ""; name = name.Parent() {
 		for _, d := range s.partial[name] {
 			if (name != host || !d.belowOnly) && !slices.ContainsFunc(d.except, leavesOut) {
-				*rule = s.listed(verdict.RuleDeny, string(name), d.line)
+				*rule = s.listedName(name, d.belowOnly, d.line)
 				return true
 			}
 		}

@@ -42,9 +42,7 @@ func (p *Policy) Lint() []Warning {
 	}
 	warnings := p.Hazards()
 	for _, list := range p.lists {
-		for _, typo := range list.Typos {
-			warnings = append(warnings, Warning{typo.At, "this line is skipped: " + typo.Text})
-		}
+		warnings = append(warnings, list.Typos...)
 	}
 	for rule, f := range findings {
 		if f.profiles >= users[rule.Origin]+users[verdict.Origin{File: rule.File}] {

@@ -46,7 +46,12 @@ type List struct {
 	Typos []Warning
 
 	namesHosts bool
+	faults     int // the bad lines that are not tolerated
 }
+
+// tolerated is the error for a bad line of a hosts file or an Adblock list, whose own readers
+// pass over such lines. It is named, but refuses only a list that has no rule at all.
+type tolerated struct{ error }
 
 // Skipped counts lines by why they deny nothing.
 type Skipped struct {
@@ -97,13 +102,15 @@ func (f ListFile) readDenyList(r io.Reader, lines int) (*List, error) {
 	}
 	reader.flush()
 	switch {
-	case list.Skipped.Bad > entries/linesPerTypo:
+	case list.faults > entries/linesPerTypo, list.Skipped.Bad > 0 && list.Len() == 0:
 		return nil, f.errBadLines(list, maxNamedOfDenyList)
 	case list.Len() > 0 && !list.namesHosts:
 		return nil, fmt.Errorf("%s says only %q, which names no host: did its download fail? For a name of one label, use a deny line", f.Path, reader.firstWord)
-	default:
-		return list, nil
 	}
+	for i := range list.Typos {
+		list.Typos[i].Text = "this line is skipped: " + list.Typos[i].Text
+	}
+	return list, nil
 }
 
 // scan calls read with each line that is not blank or a comment, and returns how many
@@ -112,7 +119,7 @@ func (f ListFile) scan(r io.Reader, list *List, read func(line string, number in
 	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	scanner.Buffer(make([]byte, 64<<10), maxLineSize)
 	number := 0
-	for list.Skipped.Bad <= MaxRules/linesPerTypo && scanner.Scan() {
+	for list.faults <= MaxRules/linesPerTypo && scanner.Scan() {
 		number++
 		// No set keeps a line's memory, and a copy of each would double the peak.
 		line := unsafe.String(unsafe.SliceData(scanner.Bytes()), len(scanner.Bytes()))
@@ -145,6 +152,9 @@ func (f ListFile) scan(r io.Reader, list *List, read func(line string, number in
 func (l *List) noteBad(at verdict.Origin, err error) {
 	const maxText = 500 // The error quotes its line, which may have a megabyte.
 	l.Skipped.Bad++
+	if _, ok := errors.AsType[tolerated](err); !ok {
+		l.faults++
+	}
 	if len(l.Typos) < maxNamed {
 		l.Typos = append(l.Typos, Warning{at, fmt.Sprintf("%.*s", maxText, err)})
 	}

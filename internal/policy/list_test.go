@@ -86,8 +86,8 @@ func TestDenyListCountsWhatItSkips(t *testing.T) {
 	for text, want := range map[string]Skipped{
 		"":                     {},
 		"# only\n\n# comments": {},
-		"! Title\n; note\n127.0.0.1 localhost localhost.localdomain local\n255.255.255.255 broadcasthost\nfe80::1%lo0 localhost\n0.0.0.0 0.0.0.0": {NoHost: 6},
-		"127.1": {NoHost: 1},
+		"! Title\n; note\n127.0.0.1 localhost localhost.localdomain local\n255.255.255.255 broadcasthost\nfe80::1%lo0 localhost\n0.0.0.0 0.0.0.0":                                           {NoHost: 6},
+		"192.168.1.5 printer\n::1 ip6-localhost ip6-loopback\nff02::1 ip6-allnodes\n0.0.0.0 localhost":                                                                                      {NoHost: 4},
 		"ads.test##.banner\nads.test#@#.banner\nads.test#?#div:has(> a)\nads.test,b.test#$#body { x }":                                                                                      {NotForDNS: 4},
 		"||ads.example.\n||ads.\n||ads\n||ad*.test^\n||ads.*^\n||ads.test/path\n/banner[0-9]+/\n|https://ads.test/|\n-ads.test^\n||10.0.0.\n||ads.test:8080^":                               {NotForDNS: 11},
 		"||a.test^$third-party\n||a.test^$script\n||a.test^$popup\n||a.test^$all,domain=b.test\n||a.test^$client=pc\n||a.test^$dnstype=AAAA\n||a.test^$dnsrewrite=1.2.3.4\n*$denyallow=com": {NotForDNS: 8},
@@ -101,10 +101,11 @@ func TestDenyListCountsWhatItSkips(t *testing.T) {
 }
 
 func TestAddressesInADenyList(t *testing.T) {
-	p := denyListProfile(must(readList(true, "; DROP\n8.8.8.8\n8.9.0.0/16 ; SBL1\n2606:2800::/32 # why\n||8.8.4.4^\n[2607::1]")))
+	p := denyListProfile(must(readList(true, "; DROP\n8.8.8.8\n8.9.0.0/16 ; SBL1\n2606:2800::/32 # why\n||8.8.4.4^\n[2607::1]\n9.9.9.9\t7\n9.8.0.0/16 12 # why\n0.0.0.0 9.9.9.8")))
 	for addr, want := range map[string]string{
 		"8.8.8.8": "deny_cidr 8.8.8.8/32 (list:2)", "8.9.1.1": "deny_cidr 8.9.0.0/16 (list:3)", "2606:2800::1": "deny_cidr 2606:2800::/32 (list:4)",
 		"8.8.4.4": "deny_cidr 8.8.4.4/32 (list:5)", "2607::1": "deny_cidr 2607::1/128 (list:6)", "64:ff9b::808:808": "deny_cidr 8.8.8.8/32 (list:2)", "8.8.8.9": "",
+		"9.9.9.9": "deny_cidr 9.9.9.9/32 (list:7)", "9.8.1.1": "deny_cidr 9.8.0.0/16 (list:8)", "9.9.9.8": "deny_cidr 9.9.9.8/32 (list:9)",
 	} {
 		var s Screening
 		p.Screen("a.test", netip.MustParseAddr(addr), &s)
@@ -137,6 +138,43 @@ func TestOneBadLineForEachFullThousand(t *testing.T) {
 		case err == nil && (len(list.Typos) != c.bad || list.Typos[0].At.Line != 1 || !strings.Contains(list.Typos[0].Text, "102.204..15")):
 			t.Errorf("%+v: named %v", c, list.Typos)
 		}
+	}
+}
+
+func TestSlipsInPublishedFormsAreNamedAndTheRestLoads(t *testing.T) {
+	for _, slip := range []string{
+		"0.0.0.0 a..test", "0.0.0.0 a.test,b.test", "127.0.0.1 https://a.test/", "0.0.0.0 atest", "0.0.0.0 7", "0.0.0.0 8.8.8", "0.0.0.0 a..test last.test",
+		"8.8.8.8 scanner", "008.008.008.010", "||a..test^", "||203.0.113.256^", "! Title\n203.0.113.256", "! Title\n0.0.0 a.test",
+	} {
+		list, err := readList(true, slip+"\n0.0.0.0 last.test ; from github.com")
+		if err != nil || list.Len() != 1 || len(list.Typos) != 1 || list.Typos[0].At.Line != 1+strings.Count(slip, "\n") {
+			t.Errorf("%q: got %+v, %v", slip, list, err)
+		}
+	}
+	const many = 2 * MaxRules / linesPerTypo
+	list, err := readList(true, strings.Repeat("0.0.0.0 a..test\n", many)+"0.0.0.0 last.test")
+	if err != nil || list.Len() != 1 || list.Skipped.Bad != many {
+		t.Errorf("the rule after many slips is lost: %v", err)
+	}
+}
+
+func TestAListsRuleIsQuotedWithItsReach(t *testing.T) {
+	for text, want := range map[string]string{
+		"*.a.test": "a.test", "**.a.test": "**.a.test", "||*.a.test^": "**.a.test", "||*.a.test^$denyallow=y.a.test": "**.a.test",
+	} {
+		var rule verdict.Rule
+		if !must(readList(true, text)).Deny.match("x.a.test", &rule) || rule.Pattern != want {
+			t.Errorf("%q: got %v, want %s", text, rule, want)
+		}
+	}
+}
+
+func TestAListCountsOnceAndOnlyWhereItIsUsed(t *testing.T) {
+	file := ListFile{"list", true}
+	lists := map[ListFile]*List{file: must(readList(true, "a.test\nb.test"))}
+	spec := &Spec{Top: Group{Lists: []ListUse{{ListFile: file}}}}
+	if shared, unused := CountRules(Compile(spec, lists), Compile(spec, lists)), Compile(new(Spec), lists).Len(); shared != 2 || unused != 0 {
+		t.Errorf("got %d rules for two guards that share the list, and %d for one without it", shared, unused)
 	}
 }
 
@@ -182,6 +220,10 @@ func TestBadLists(t *testing.T) {
 		{true, `local-data: "bad.test A 0.0.0.0"`, "Unbound"},
 		{true, `zone "bad.test" { type master; };`, "BIND"},
 		{true, "8.8.8.8/24", "write 8.8.8.0/24"},
+		{true, "a.test\n203.0.113.256", `list:2: "203.0.113.256" is neither a name nor an address`},
+		{true, "a.test\n8.8.8", `list:2: "8.8.8" is neither`},
+		{true, "8.8.8.0\t8.8.8.255\t24\t3049", "not read as a range"},
+		{true, "0.0.0.0 a..test", "list:1: "},
 		{false, "@gihtub", "@github"},
 		{false, "@github:22", "brings its own"},
 		{false, "@@||a.test^", "Adblock syntax"},

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -34,8 +35,11 @@ var (
 // Compile joins a Spec with its lists, each of which must be in lists. Profiles
 // share the rules of the top level and of the lists, and copy none.
 func Compile(spec *Spec, lists map[ListFile]*List) *Policy {
-	p := &Policy{Spec: spec, lists: lists, matcher: newMatcher(spec), search: slices.Concat(defaultSearch, spec.Search)}
+	p := &Policy{Spec: spec, lists: map[ListFile]*List{}, matcher: newMatcher(spec), search: slices.Concat(defaultSearch, spec.Search)}
 	for _, g := range spec.Groups() {
+		for _, use := range g.Lists {
+			p.lists[use.ListFile] = lists[use.ListFile]
+		}
 		for short, all := range g.shortNames {
 			for _, name := range all {
 				p.services.add(short, name)
@@ -82,11 +86,18 @@ func (p *Policy) addProfile(name string, nat64 []netip.Prefix, unlisted Unlisted
 }
 
 // Len returns the number of rules, counting shared ones once.
-func (p *Policy) Len() (n int) {
-	for _, g := range p.Spec.Groups() {
-		n += g.Allow.Len() + g.Deny.Len() + g.DenyCIDR.Size() + len(g.Literals)
+func (p *Policy) Len() int { return CountRules(p) }
+
+// CountRules returns the number of rules of several policies, counting a list that they share once.
+func CountRules(policies ...*Policy) (n int) {
+	lists := map[ListFile]*List{}
+	for _, p := range policies {
+		maps.Copy(lists, p.lists)
+		for _, g := range p.Spec.Groups() {
+			n += g.Allow.Len() + g.Deny.Len() + g.DenyCIDR.Size() + len(g.Literals)
+		}
 	}
-	for _, list := range p.lists {
+	for _, list := range lists {
 		n += list.Len()
 	}
 	return n
