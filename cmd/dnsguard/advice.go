@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/kube/api"
-	"github.com/dnsguard/dnsguard/internal/kube/egress"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/presets"
 	"github.com/dnsguard/dnsguard/internal/service"
@@ -104,7 +104,7 @@ func adviseName(e *explanation) (rows []row) {
 	if name := presetWith(e.target); name != "" {
 		rows = append(rows, note(fmt.Sprintf("the preset %s has this host, and those that go with it", name)))
 	}
-	if gateway, port := egress.GatewayOf(e.settings.Config), e.target.Port; gateway != nil && !e.profile.Direct && port != 0 && !verdict.IsWebPort(port) {
+	if gateway, port := e.settings.Config.GatewayRules(), e.target.Port; gateway != nil && !e.profile.Direct && port != 0 && !verdict.IsWebPort(port) {
 		if other, several := e.profile.SoleHost(port); !gateway.Ports.Contains(port) {
 			rows = append(rows, adviseGateway(e, verdict.ConnectionBlocked)...)
 		} else if several || other != "" {
@@ -163,7 +163,7 @@ func pattern(target verdict.Target, profile *policy.Profile) string {
 	if len(p.Ports) == 0 || slices.Equal(p.Ports, profile.Ports()) {
 		p.Ports = nil
 	}
-	return p.String()
+	return config.NameArg(p.String())
 }
 
 // adviseAddress is for a bare address. One that a program got from a lookup needs a rule on its host.

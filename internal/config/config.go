@@ -56,6 +56,14 @@ type Gateway struct {
 	Ports verdict.Ports // those that it listens on beside 80 and 443
 }
 
+// GatewayRules returns the gateway as the rules see it, or nil if there is none.
+func (c *Config) GatewayRules() *policy.Gateway {
+	if c.Gateway == nil {
+		return nil
+	}
+	return &policy.Gateway{Ports: c.Gateway.Ports, At: c.Lines["gateway"]}
+}
+
 // Via is the HTTP proxy through which connections leave.
 type Via struct {
 	URL     *url.URL // it may hold a password, so only String may be shown

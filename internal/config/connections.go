@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// maxGatewayPorts bounds the listeners, of which each port takes one for each bind address.
-	maxGatewayPorts = 256
 	// maxMetadata bounds allow_metadata, each of whose entries is a rule that every new connection passes.
 	maxMetadata = 32
 	// maxAgentID fits a namespace, a slash and a pod's name.
@@ -82,7 +80,7 @@ func parseGateway(c *Config, l *Line) error {
 		addr = addr.Unmap()
 		switch {
 		case err != nil && i > 0 && i == len(l.Args)-1 && !strings.ContainsAny(arg, ".:"):
-			if g.Ports, err = parseGatewayPorts(arg); err != nil {
+			if g.Ports, err = policy.ParseGatewayPorts(arg); err != nil {
 				return err
 			}
 		case err != nil || addr.Zone() != "" || addr.IsUnspecified() || addr.IsMulticast():
@@ -96,22 +94,6 @@ func parseGateway(c *Config, l *Line) error {
 	slices.SortFunc(g.Addrs, netip.Addr.Compare)
 	c.Gateway = g
 	return nil
-}
-
-func parseGatewayPorts(s string) (others verdict.Ports, err error) {
-	ports, err := verdict.ParsePorts(s)
-	count := 0
-	for _, r := range ports {
-		if count += int(r.Last-r.First) + 1; count > maxGatewayPorts {
-			return nil, fmt.Errorf("a gateway listens on %d ports at most: for more, use proxy", maxGatewayPorts)
-		}
-		for port := int(r.First); port <= int(r.Last); port++ {
-			if port != 80 && port != 443 {
-				others = others.Add(verdict.Ports{{First: uint16(port), Last: uint16(port)}})
-			}
-		}
-	}
-	return others, err
 }
 
 func parseVia(c *Config, l *Line) (err error) {

@@ -51,6 +51,14 @@ func parseNames[T any](l *Line, parse func(string) (T, error)) ([]T, error) {
 	return parseEach(l.Args, parse)
 }
 
+// NameArg returns a NAME[:PORTS] as a line must spell it: a host named like a directive needs its final dot.
+func NameArg(pattern string) string {
+	if slices.Contains(directiveWords, pattern) {
+		return pattern + "."
+	}
+	return pattern
+}
+
 func parseAllow(g *group, l *Line) error {
 	patterns, err := parseNames(l, policy.ParseAllow)
 	for _, pattern := range slices.Concat(patterns...) {

@@ -15,6 +15,18 @@ type Gateway struct {
 	At    verdict.Origin
 }
 
+// maxGatewayPorts bounds the listeners, of which each port takes one for each bind address.
+const maxGatewayPorts = 256
+
+// ParseGatewayPorts reads the PORTS of a gateway line, and returns those beside 80 and 443.
+func ParseGatewayPorts(s string) (verdict.Ports, error) {
+	ports, err := verdict.ParsePorts(s)
+	if len(slices.Collect(each(ports))) > maxGatewayPorts {
+		return nil, fmt.Errorf("a gateway listens on %d ports at most: for more, use proxy", maxGatewayPorts)
+	}
+	return without(ports, verdict.WebPorts()), err
+}
+
 type soleHost struct {
 	host      verdict.Host
 	ambiguous bool

@@ -28,22 +28,32 @@ func (p *Profile) Literals() []Span {
 	if prefixes == nil {
 		return nil
 	}
-	var spans []Span
-	edges := p.edges(prefixes)
-	for i, first := range edges {
+	return spansOf(p.edges(prefixes), func(addr netip.Addr) (verdict.Ports, bool) {
 		var ruling Ruling
-		p.JudgeLiteral(first, 0, &ruling)
-		if ruling.Outcome == verdict.Deny || first.Is4In6() || slices.ContainsFunc(p.nat64, func(n netip.Prefix) bool { return n.Bits() < 96 && n.Contains(first) }) {
+		p.JudgeLiteral(addr, 0, &ruling)
+		return ruling.Ports, ruling.Outcome != verdict.Deny && !p.underShortNAT64(addr)
+	})
+}
+
+func (p *Profile) underShortNAT64(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.nat64, func(n netip.Prefix) bool { return n.Bits() < 96 && n.Contains(addr) })
+}
+
+// spansOf judges each stretch between two edges by its first address, and joins the open ones that have the same ports.
+func spansOf(edges []netip.Addr, judge func(netip.Addr) (ports verdict.Ports, open bool)) (spans []Span) {
+	for i, first := range edges {
+		ports, open := judge(first)
+		if !open || first.Is4In6() {
 			continue
 		}
 		last := lastOf(netip.PrefixFrom(first, 0))
 		if i+1 < len(edges) && edges[i+1].Is4() == first.Is4() {
 			last = edges[i+1].Prev()
 		}
-		if n := len(spans) - 1; n >= 0 && spans[n].Last.Next() == first && slices.Equal(spans[n].Ports, ruling.Ports) {
+		if n := len(spans) - 1; n >= 0 && spans[n].Last.Next() == first && slices.Equal(spans[n].Ports, ports) {
 			spans[n].Last = last
 		} else {
-			spans = append(spans, Span{first, last, ruling.Ports})
+			spans = append(spans, Span{first, last, ports})
 		}
 	}
 	return spans

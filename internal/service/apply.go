@@ -113,15 +113,25 @@ func (s *Service) retire(old, next *state) {
 
 // warn says what the operator most likely did not mean.
 func (s *Service) warn(plan *Plan, old *state) {
-	for _, p := range plan.Policies {
-		for _, w := range p.Hazards() {
-			s.log.Warningf("%s: %s", w.At, w.Text)
+	for i, p := range plan.Policies {
+		s.logWarnings(p.Hazards())
+		if gateway := plan.Blocks[i].Config.GatewayRules(); gateway != nil {
+			s.logWarnings(p.LintGateway(gateway))
 		}
 	}
 	for i, g := range old.handOver(plan.Blocks) {
 		if g != nil && UnlistedByDefault(g.engine.Settings(), policy.UnlistedDeny) && UnlistedByDefault(plan.settings(i), policy.UnlistedAllow) {
 			s.log.Warningf(`%s: the last allow line is gone, so every name resolves now: to allow none, add "unlisted deny"`, plan.Blocks[i].Config.At)
 		}
+	}
+}
+
+// maxLoggedWarnings keeps a long list's slips from burying the log. validate names more.
+const maxLoggedWarnings = 100
+
+func (s *Service) logWarnings(warnings []policy.Warning) {
+	for _, w := range warnings[:min(len(warnings), maxLoggedWarnings)] {
+		s.log.Warningf("%s: %s", w.At, w.Text)
 	}
 }
 

@@ -59,9 +59,6 @@ func (s *Service) watchLists(ctx context.Context, st *state) {
 	})
 }
 
-// maxLoggedTypos keeps a long list's slips from burying the log. validate names more.
-const maxLoggedTypos = 100
-
 func (s *Service) logList(file policy.ListFile, list *policy.List) {
 	var skipped []string
 	count := func(n int, noun, why string) {
@@ -78,7 +75,5 @@ func (s *Service) logList(file policy.ListFile, list *policy.List) {
 		text += "; skipped " + english.WordSeries(skipped, "and")
 	}
 	s.log.Infof("Loaded %s: %s", file.Path, text)
-	for _, typo := range list.Typos[:min(len(list.Typos), maxLoggedTypos)] {
-		s.log.Warningf("%s: this line is skipped: %s", typo.At, typo.Text)
-	}
+	s.logWarnings(list.Typos)
 }
