@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/dnsguard/dnsguard/client"
+	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
 // fixFor returns advice for the denials whose reason suggests the wrong rule, and "" for the rest.
@@ -25,13 +26,22 @@ func fixFor(v client.Verdict) string {
 		return "to judge the host and port of a URL that is not http or https, pass -any-scheme"
 	case strings.HasSuffix("."+v.Host, ".localhost"):
 		return fmt.Sprintf("no rule allows localhost by name: write \"allow_literal 127.0.0.1 %s\" and \"allow_literal ::1 %[1]s\", and check 127.0.0.1:%[1]s", port)
-	case v.Reason == client.IPLiteralBlocked && addr.IsGlobalUnicast():
-		rule := "allow NAME:" + port
-		if addr.IsPrivate() {
-			rule = "allow_private NAME:" + port + " " + v.Host
-		}
-		return fmt.Sprintf("if %s belongs to a host, check that name, and allow it with %q; allow_literal is for an address that has no name", v.Host, rule)
+	case v.Reason == client.IPLiteralBlocked && addr.IsValid():
+		return fixForAddress(addr, port)
 	default:
 		return ""
 	}
+}
+
+// fixForAddress cannot name the host of an address, since a verdict does not tell a client of other hosts.
+func fixForAddress(addr netip.Addr, port string) string {
+	rule := "allow NAME:" + port
+	switch kind, form := policy.KindOf(addr); kind {
+	case policy.Public:
+	case policy.Private:
+		rule = "allow_private NAME:" + port + " " + form.String()
+	default:
+		return "" // No name may resolve to it.
+	}
+	return fmt.Sprintf("if %s belongs to a host, check that name, and allow it with %q; \"dnsguard explain %[1]s\" looks for it among the allowed hosts; allow_literal is for an address that has no name", addr, rule)
 }
