@@ -118,7 +118,7 @@ func auditReport(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 	top := flags.Uint("top", 20, "rows in a table of the text, or 0 for all")
 	asJSON := flags.Bool("json", false, "print one JSON object, with all rows")
 	flags.BoolVar(&opts.Detailed, "html", false, "print one web page that needs nothing beside it")
-	failOnDenial := flags.Bool("fail-on-denial", false, "exit 1 if the policy denied anything, or decisions were dropped")
+	failOnDenial := flags.Bool("fail-on-denial", false, "exit 1 if the policy denied anything, or decisions were dropped or cannot be read")
 	return func(in auditlog.Input, out io.Writer) error {
 		if *asJSON && opts.Detailed {
 			return errors.New("give -json or -html, not both")
@@ -148,6 +148,8 @@ func auditReport(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 			return fmt.Errorf("%w: the policy denied %d of %d decisions", errDenials, r.ByPolicy, r.Decisions)
 		case r.Dropped > 0:
 			return fmt.Errorf("%w: the guard dropped %d decisions, which may have been denials", errDenials, r.Dropped)
+		case r.Damaged > 0:
+			return fmt.Errorf("%w: torn or damaged lines may have been denials (%d in all)", errDenials, r.Damaged)
 		default:
 			return nil
 		}

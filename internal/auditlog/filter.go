@@ -73,8 +73,12 @@ func (f *Filter) Match(e *Entry) bool {
 	case e.Form == Event:
 		return true
 	default:
-		return (f.profiles == nil || slices.Contains(f.profiles, e.Profile)) && f.matchHost(e) && f.matchAgent(e)
+		return f.matchProfile(e) && f.matchHost(e) && f.matchAgent(e)
 	}
+}
+
+func (f *Filter) matchProfile(e *Entry) bool {
+	return f.profiles == nil || slices.ContainsFunc(f.profiles, func(name string) bool { return strings.EqualFold(name, e.Profile) })
 }
 
 func (f *Filter) matchHost(e *Entry) bool {

@@ -42,7 +42,7 @@ func TestTheKubectlPrefixNamesThePod(t *testing.T) {
 	nameless := strings.Replace(server, `"agent_id":"ns/pod",`, "", 1)
 	var got []Text
 	in := Input{Stdin: strings.NewReader(prefix + server + "\n" + prefix + nameless + "\n[pod/ " + nameless), Warnings: io.Discard}
-	err := in.Share(func(e *Entry) { got = append(got, Keep(e.Who())) })
+	_, err := in.Share(func(e *Entry) { got = append(got, Keep(e.Who())) })
 	if want := []Text{"ns/pod", "coder-7f", "10.42.1.7"}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
@@ -55,7 +55,7 @@ func TestEachVisitorSeesEveryLineInOrder(t *testing.T) {
 		want = append(want, Text(strconv.Itoa(i)))
 		log.WriteString(strings.Replace(server, "a.example", strconv.Itoa(i), 1) + "\n{another program's line}\n")
 	}
-	err := Input{Stdin: strings.NewReader(log.String()), Warnings: io.Discard}.Share(
+	_, err := Input{Stdin: strings.NewReader(log.String()), Warnings: io.Discard}.Share(
 		func(e *Entry) { first = append(first, Keep(e.Host)) },
 		func(e *Entry) { second = append(second, Keep(e.Host)) })
 	if err != nil || !slices.Equal(first, want) || !slices.Equal(second, want) {

@@ -5,10 +5,12 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"unicode/utf8"
 	"unsafe"
@@ -29,6 +31,8 @@ type Input struct {
 	Terminal  io.Writer // where to show progress; nil for nowhere
 	// TextOnly makes a file with no audit lines an error if it is not text, since it may be a compressed log.
 	TextOnly bool
+	// Endless is for input that is followed. A damaged line is reported at once, and with no number, since reading may start anywhere.
+	Endless bool
 }
 
 // Place is a line of an input.
@@ -112,11 +116,14 @@ func (in Input) readFile(file int, path string, meter *progress, visit Visitor) 
 		if !errors.Is(err, io.EOF) {
 			return err
 		}
-		if !found && !isText && in.TextOnly {
+		meter.erase()
+		switch {
+		case found || at.Line == 1 && len(line) == 0:
+		case isText:
+			fmt.Fprintf(in.Warnings, "%s has no audit lines as a guard writes them\n", in.name(file))
+		case in.TextOnly:
 			return fmt.Errorf("%s is not text; if it is compressed, pipe it through zcat", in.name(file))
-		}
-		if !found && (at.Line > 1 || len(line) > 0) {
-			meter.erase()
+		default:
 			fmt.Fprintf(in.Warnings, "%s has no audit lines; if it is compressed, pipe it through zcat\n", in.name(file))
 		}
 		return nil
@@ -125,23 +132,43 @@ func (in Input) readFile(file int, path string, meter *progress, visit Visitor) 
 
 // Entries visits every decision and event. The entry and its strings last until visit returns.
 func (in Input) Entries(visit func(*Entry) error) error {
-	var lines lineReader
+	lines := lineReader{in: in}
 	var e Entry
-	err := in.Objects(func(prefix, object []byte, at Place) (audited bool, err error) {
+	err := in.Objects(unjoined(func(prefix, object []byte, at Place) (audited bool, err error) {
 		audited, err = lines.read(prefix, object, at, &e)
 		if audited {
 			err = visit(&e)
 		}
 		return audited, err
-	})
-	lines.warn(in)
+	}))
+	lines.warn()
 	return err
+}
+
+// unjoined visits each of the audit lines that lack a newline between them, as when
+// a restarted guard appends to a line that a crash has torn.
+func unjoined(visit Visitor) Visitor {
+	opening := []byte(Opening)
+	return func(prefix, object []byte, at Place) (found bool, err error) {
+		second := bytes.IndexByte(object[1:], '{') + 1
+		if second == 0 || !bytes.HasPrefix(opening, object[:min(second, len(opening))]) || json.Valid(object) {
+			return visit(prefix, object, at)
+		}
+		for len(object) > 0 && err == nil {
+			end := cmp.Or(bytes.Index(object[1:], opening)+1, len(object))
+			var audited bool
+			audited, err = visit(prefix, object[:end], at)
+			found, object = found || audited, object[end:]
+		}
+		return found, err
+	}
 }
 
 // lineReader tells audit lines from others, and counts the damaged ones.
 type lineReader struct {
+	in           Input
 	parser       Parser
-	damaged      int
+	damaged      uint64
 	firstDamaged Place
 }
 
@@ -154,16 +181,27 @@ func (r *lineReader) read(prefix, object []byte, at Place, e *Entry) (audited bo
 	case e.Form != Other && e.Form != Torn:
 		e.Agent = cmp.Or(e.Agent, podOf(prefix))
 		return true, nil
-	case e.Form == Torn || bytes.Contains(object, []byte(`","verdict":"`)):
+	case e.Form != Torn && !holdsDecision(object):
+	case r.in.Endless:
+		fmt.Fprintf(r.in.Warnings, "%s: skipped a torn or damaged audit line\n", r.in.name(at.File))
+	default:
 		r.firstDamaged = cmp.Or(r.firstDamaged, at)
 		r.damaged++
 	}
 	return false, nil
 }
 
-func (r *lineReader) warn(in Input) {
+// decisionFields finds a decision in a line that cannot be read, also where a log
+// store has quoted it, as Docker's json-file driver does, or has wrapped it in an object.
+var decisionFields = regexp.MustCompile(`"time\\?":.*"verdict\\?": ?\\?"(allow|deny|would_deny|strip)\\?",.*"host\\?":`)
+
+func holdsDecision(object []byte) bool {
+	return bytes.Contains(object, []byte(`"verdict`)) && decisionFields.Match(object)
+}
+
+func (r *lineReader) warn() {
 	if r.damaged > 0 {
-		fmt.Fprintf(in.Warnings, "%s: skipped a torn or damaged audit line (%d in all)\n", in.Name(r.firstDamaged), r.damaged)
+		fmt.Fprintf(r.in.Warnings, "%s: skipped a torn or damaged audit line (%d in all)\n", r.in.Name(r.firstDamaged), r.damaged)
 	}
 }
 

@@ -67,6 +67,41 @@ func TestWarnings(t *testing.T) {
 	if _, warnings = hosts(t, "\x1f\x8b\x08"); !strings.Contains(warnings, "zcat") {
 		t.Errorf("no audit lines: %q", warnings)
 	}
+	if _, warnings = hosts(t, "[INFO] ready\n"); warnings != "stdin has no audit lines as a guard writes them\n" {
+		t.Errorf("text with no audit lines: %q", warnings)
+	}
+}
+
+func TestALineAfterATornOneIsRead(t *testing.T) {
+	for cut := 1; cut < len(server); cut++ {
+		if got, _ := hosts(t, server[:cut]+server); !slices.Equal(got, []string{"a.example"}) {
+			t.Errorf("after %q: got %q", server[:cut], got)
+		}
+	}
+	if got, warnings := hosts(t, server+server+server); len(got) != 3 || warnings != "" {
+		t.Errorf("whole lines: got %q, %s", got, warnings)
+	}
+	if got, _ := hosts(t, `{"time":"2027-01-02T09:14:22Z","msg":"echo","body":`+server+"}"); got != nil {
+		t.Errorf("a line inside another program's: got %q", got)
+	}
+}
+
+func TestEndlessInputWarnsAtOnce(t *testing.T) {
+	var warnings strings.Builder
+	var before string
+	err := Input{Stdin: strings.NewReader(server[:90] + "\n" + server), Warnings: &warnings, Endless: true}.Entries(func(*Entry) error {
+		before = warnings.String()
+		return nil
+	})
+	if want := "stdin: skipped a torn or damaged audit line\n"; err != nil || before != want || warnings.String() != want {
+		t.Errorf("got %q, then %q, %v", before, &warnings, err)
+	}
+}
+
+func TestLongTextPrintsCut(t *testing.T) {
+	if got := Text(strings.Repeat("a", audit.MaxLineLen)).String(); len(got) != MaxTextLen || !strings.HasSuffix(got, "a...") {
+		t.Errorf("got %d bytes", len(got))
+	}
 }
 
 func TestALaterFormatIsRefused(t *testing.T) {

@@ -21,7 +21,8 @@ type batch struct {
 
 // Share is like Entries, but each visitor sees every entry in a goroutine of its own, while
 // later lines are read. Visitors must not change an entry. Entries may wait for more input.
-func (in Input) Share(visitors ...func(*Entry)) error {
+// It returns how many damaged audit lines it skipped.
+func (in Input) Share(visitors ...func(*Entry)) (damaged uint64, err error) {
 	free := make(chan *batch, batches)
 	for range batches {
 		free <- new(batch)
@@ -49,9 +50,9 @@ func (in Input) Share(visitors ...func(*Entry)) error {
 		}
 	}
 
-	var lines lineReader
+	lines := lineReader{in: in}
 	b := <-free
-	err := in.Objects(func(prefix, object []byte, at Place) (audited bool, err error) {
+	err = in.Objects(unjoined(func(prefix, object []byte, at Place) (audited bool, err error) {
 		if b.n == batchEntries || len(b.text) > batchBytes {
 			send(b)
 			b = <-free
@@ -64,12 +65,12 @@ func (in Input) Share(visitors ...func(*Entry)) error {
 			b.n++
 		}
 		return audited, err
-	})
+	}))
 	send(b)
 	for _, queue := range queues {
 		close(queue)
 	}
 	running.Wait()
-	lines.warn(in)
-	return err
+	lines.warn()
+	return lines.damaged, err
 }

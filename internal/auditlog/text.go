@@ -22,7 +22,11 @@ func Keep(s string) Text {
 }
 
 // String returns the text as it is if that is harmless, or else in quotes with escapes.
+// It cuts a long one, which would widen every row of its table.
 func (t Text) String() string {
+	if len(t) > MaxTextLen {
+		t = Keep(string(t))
+	}
 	if strings.ContainsFunc(string(t), func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
 		return strconv.QuoteToASCII(string(t))
 	}

@@ -134,6 +134,14 @@ func TestFailOnDenialDoesNotPassACompressedLog(t *testing.T) {
 	runAudit(t, 0, "[INFO] Shutting down\n", "report", "-fail-on-denial")
 }
 
+func TestFailOnDenialDoesNotPassLinesThatItCannotRead(t *testing.T) {
+	const line = `{"time":"2027-01-02T09:00:00.000Z","verdict":"deny","reason":"domain_denied","host":"a.example","count":1}`
+	for _, log := range []string{line[:60], fmt.Sprintf(`{"log":%q}`, line), `{"message":` + line + "}"} {
+		contains(t, runAudit(t, 1, log, "report", "-json", "-fail-on-denial"), `"damaged_lines":1,`)
+	}
+	runAudit(t, 0, `{"test":"a","verdict":"pass","host":"runner"}`, "report", "-fail-on-denial")
+}
+
 func TestTailFollowsAGuard(t *testing.T) {
 	g := newGuard(t)
 	g.Start(t, guardBlock(g, "audit audit.log"))
@@ -186,7 +194,7 @@ func TestUsage(t *testing.T) {
 		{[]string{"report", "-json", "-html", sample}, 2, "not both"},
 		{[]string{"report", "-agent", "nobody", "-html", sample}, 0, "-agent nobody"},
 		{[]string{"report", "-host", "a.example:22", sample}, 2, "write a.example"},
-		{[]string{"report", "-host", "rebind.example", "-profile", "research", sample}, 0, "Decisions: 3 "},
+		{[]string{"report", "-host", "rebind.example", "-profile", "Research", sample}, 0, "Decisions: 3 "},
 		{[]string{"tail", "missing.log"}, 2, "missing.log"},
 		{[]string{"tail", sample, sample}, 2, "one file"},
 		{[]string{"suggest", "-format", "yaml"}, 2, "corefile, list or egresspolicy"},

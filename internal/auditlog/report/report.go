@@ -2,6 +2,7 @@
 package report
 
 import (
+	"fmt"
 	"hash/maphash"
 	"slices"
 	"time"
@@ -31,6 +32,7 @@ type Report struct {
 	Received      uint64    `json:"received"`
 	ClientLibrary uint64    `json:"client_library"` // of the decisions
 	Dropped       uint64    `json:"dropped"`        // beside the decisions, as gap lines state
+	Damaged       uint64    `json:"damaged_lines"`  // skipped, so no filter applies to them
 
 	ByReason   []Row    `json:"denials_by_reason"`
 	ByHost     []Row    `json:"denials_by_host"`
@@ -117,9 +119,11 @@ func Read(in auditlog.Input, opts Options) (*Report, error) {
 	b.contacts.hosts.limit = hostBytes
 	b.reasons.limit, b.agents.limit, b.alerts.metadata.limit = smallTallyBytes, smallTallyBytes, smallTallyBytes
 	b.alerts.init()
-	if err := in.Share(b.seeDecision, b.seeContact); err != nil {
+	damaged, err := in.Share(b.seeDecision, b.seeContact)
+	if err != nil {
 		return nil, err
 	}
+	b.Damaged = damaged
 	return b.finish(), nil
 }
 
@@ -190,6 +194,9 @@ func (b *builder) finish() *Report {
 	}
 	if slices.Contains(exact, false) {
 		r.Notes = append(r.Notes, "There are too many names to count each: rare ones are left out, and the counts by name are lower bounds.")
+	}
+	if r.Damaged > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("Torn or damaged lines are left out: %d in all.", r.Damaged))
 	}
 	if len(r.NeverFired) > 0 && r.Verdicts.Allow == 0 {
 		r.Notes = append(r.Notes, `No line says "allow". Under "audit ... denials" no allow rule is ever seen to fire.`)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/auditlog"
+	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 func line(minute int, agent, host, fields string) string {
@@ -61,6 +62,17 @@ func TestMetadataAttempts(t *testing.T) {
 		line(1, "c", "10.0.0.5", denied), line(1, "c", "y.example", inward))
 	if len(r.Metadata) != 4 || r.Metadata[0] != (Attempt{"b", "x.example", "64:ff9b::a9fe:a9fe", 2}) {
 		t.Errorf("got %+v", r.Metadata)
+	}
+}
+
+func TestAListOfAddressesFires(t *testing.T) {
+	list := func(file string) verdict.Rule {
+		return verdict.Rule{Directive: verdict.RuleDeny, Origin: verdict.Origin{File: file}}
+	}
+	r := read(t, Options{Rules: Rules{"": {list("drop.txt"), list("idle.txt")}}},
+		line(1, "a", "a.example", `"verdict":"deny","reason":"denied_ip_range","matched_rule":"deny_cidr 8.8.8.8/32 (drop.txt:1)"`))
+	if want := []Unused{{Rule: "deny_file idle.txt"}}; !slices.Equal(r.NeverFired, want) {
+		t.Errorf("got %v, want %v", r.NeverFired, want)
 	}
 }
 

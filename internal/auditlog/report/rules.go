@@ -61,7 +61,7 @@ func (s ruleSet) see(e *auditlog.Entry) {
 	}
 	matched := e.Matched()
 	fire(s[ruleKey{directive: matched.Directive, pattern: matched.Pattern}], matched.File, e.Profile)
-	if matched.Directive == verdict.RuleDeny {
+	if matched.Directive == verdict.RuleDeny || matched.Directive == verdict.RuleDenyCIDR {
 		fire(s[ruleKey{directive: verdict.RuleDeny, list: filepath.Base(matched.File)}], matched.File, e.Profile)
 	}
 }

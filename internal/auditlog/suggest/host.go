@@ -61,8 +61,8 @@ func (h *host) see(e *auditlog.Entry) {
 	} else {
 		h.resolved = true
 	}
-	if slices.Contains(bars, e.Reason) {
-		h.barred = h.reason
+	if bar := slices.Index(bars, e.Reason); bar >= 0 {
+		h.barred = bars[bar]
 	}
 	if e.Reason != verdict.PortNotAllowed {
 		h.unnamed, h.unnamedAt = true, max(h.unnamedAt, at)
@@ -112,18 +112,15 @@ func (h *host) rulePorts() (ports verdict.Ports) {
 	}
 	if h.unnamed && h.lookedUp && !h.connected {
 		// A guard that sees no connections cannot tell whether the lookups were for the web.
-		ports = ports.Union(webPorts)
+		ports = ports.Union(verdict.WebPorts())
 	}
 	return ports
 }
 
-// webPorts are those of a rule that states none, unless a ports line says otherwise.
-var webPorts = verdict.Ports{{First: 80, Last: 80}, {First: 443, Last: 443}}
-
 // unusualPorts returns the ports that were refused, or are not the web's.
 func (h *host) unusualPorts() (ports verdict.Ports) {
 	for _, p := range h.ports {
-		if p.refused || !webPorts.Contains(p.number) {
+		if p.refused || !verdict.IsWebPort(p.number) {
 			ports = ports.Add(verdict.Ports{{First: p.number, Last: p.number}})
 		}
 	}

@@ -50,7 +50,7 @@ func presetOffers(rules []policy.Pattern) (found []offer) {
 
 func portsOf(p policy.Pattern) verdict.Ports {
 	if p.Ports == nil {
-		return webPorts
+		return verdict.WebPorts()
 	}
 	return p.Ports
 }

@@ -49,7 +49,7 @@ func (f Format) Print(w io.Writer, r Result) error {
 			printObject(out, "", nil) // kubectl refuses a file with no object.
 		}
 	} else {
-		fmt.Fprintln(out, `# The agents chose these names: read each before you use it. Then set "unlisted deny".`)
+		fmt.Fprintln(out, "# The agents chose these names: read each before you use it.")
 	}
 	for _, group := range groups {
 		switch f {
@@ -82,9 +82,9 @@ func byGroup(all []Suggestion) (groups [][]Suggestion) {
 
 func printBlock(w io.Writer, group []Suggestion) {
 	if profile := group[0].Group; profile == "" {
-		fmt.Fprintln(w, "\n# For the guard block:")
+		fmt.Fprintln(w, "\n"+`# In a Corefile, put these and "unlisted deny" in the guard block. As flags, write -allow NAME.`)
 	} else {
-		fmt.Fprintf(w, "\n# For profile %s:\n", profile)
+		fmt.Fprintf(w, "\n# Put these and \"unlisted deny\" in profile %s.\n", profile)
 	}
 	printRules(w, group, "", "allow %s")
 }

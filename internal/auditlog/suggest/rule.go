@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/dnsguard/dnsguard/internal/auditlog"
+	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -70,8 +71,10 @@ func (h *host) suggestion(name auditlog.Text) Suggestion {
 		s.Note = "it is not a host name"
 		return s
 	}
-	pattern := policy.Pattern{Host: verdict.Host(name), Ports: h.rulePorts()}.String()
+	pattern := config.NameArg(policy.Pattern{Host: verdict.Host(name), Ports: h.rulePorts()}.String())
 	switch {
+	case strings.HasSuffix("."+string(name), ".localhost"):
+		s.Note = "no rule allows localhost by name: allow_literal opens 127.0.0.1"
 	case h.barred != "" && h.resolved:
 		s.Note = "it was also refused as " + string(h.barred)
 	case h.barred == verdict.PrivateIPRange:
@@ -94,7 +97,7 @@ func (h *host) suggestion(name auditlog.Text) Suggestion {
 var noRuleFor = map[verdict.Reason]string{
 	verdict.ClientNotAllowed: "the client matches no profile: add it to a from line",
 	verdict.QtypeBlocked:     "this type of query is never answered",
-	verdict.NoServerName:     "the connection gave no name: only allow_literal for its address lets it through",
+	verdict.NoServerName:     "the connection gave no name, or ech deny refused it: only allow_literal for its address lets it through",
 	verdict.AmbiguousHost:    "several hosts are allowed on this port of the gateway: use the proxy",
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dnsguard/dnsguard/internal/auditlog"
+	"github.com/dnsguard/dnsguard/internal/kube/api"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
@@ -147,13 +148,14 @@ func (c *Collector) see(e *auditlog.Entry) error {
 	}
 	at := place{group: c.groupOf(e), name: auditlog.Text(cmp.Or(e.Host, e.Address))}
 	if bar := slices.Index(bars, e.Reason); bar >= 0 {
-		c.barred[maphash.String(c.seed, e.Host)] = uint8(bar)
+		c.barred[maphash.String(c.seed, string(at.name))] = uint8(bar)
 	}
 	refusedName := e.Outcome == verdict.Deny && e.Reason == verdict.DomainNotAllowed
 	switch {
 	case !c.opts.Match(e), at.name == "", len(at.group)+len(at.name) > 2*auditlog.MaxTextLen, refusedName && !c.opts.Denied:
 	case e.Outcome == verdict.Allow && e.Matched().Directive != verdict.RuleUnlisted:
-		if e.Rule != "" {
+		// An EgressPolicy allows a host only to the pods that it selects, and not to their whole profile.
+		if e.Rule != "" && (c.opts.ByNamespace || !strings.HasPrefix(e.Matched().File, api.Kind+"/")) {
 			c.seeNamed(at, e.Time)
 			at.port = e.Port
 			c.seeNamed(at, e.Time)

@@ -62,14 +62,14 @@ func TestSuggestions(t *testing.T) {
 		line(1, "ci", "refused.example", denial("domain_not_allowed")),
 		line(1, "ci", "8.8.8.8", bare), line(1, "ci", "*.example", logged), line(1, "ci", "a.example:22", logged), line(1, "ci", ".", logged),
 	}
-	const want = `# The agents chose these names: read each before you use it. Then set "unlisted deny".
+	const want = `# The agents chose these names: read each before you use it.
 
-# For the guard block:
+# In a Corefile, put these and "unlisted deny" in the guard block. As flags, write -allow NAME.
 allow a.github.io  # seen 1x
 allow b.github.io  # seen 1x
 allow c.github.io  # seen 1x
 
-# For profile ci:
+# Put these and "unlisted deny" in profile ci.
 allow a.cdn.example  # seen 2x
 allow b.cdn.example  # seen 2x
 allow c.cdn.example  # seen 2x
@@ -99,32 +99,34 @@ func TestTheRuleForOneHost(t *testing.T) {
 		lines []string
 		want  string // "" for no line
 	}{
-		"the web":               {"h.example", []string{lookup, logged + connection(443)}, "allow h.example  # seen 4x"},
-		"SSH alone":             {"h.example", []string{lookup, refused + connection(22)}, "allow h.example:22  # seen 3x; look: opens port 22"},
-		"SSH and HTTPS":         {"h.example", []string{logged + connection(443), refused + connection(22)}, "allow h.example:22,443  # seen 3x; look: opens port 22"},
-		"any port was open":     {"h.example", []string{bare + connection(8443)}, "allow h.example:8443  # seen 1x; look: opens port 8443"},
-		"connections unseen":    {"h.example", []string{lookup, refused + `,"qtype":"VERDICT","port":22`}, "allow h.example:22,80,443  # seen 3x; look: opens port 22"},
-		"a refused web port":    {"h.example", []string{named, refused + connection(80)}, "allow h.example:80  # seen 1x; look: opens port 80"},
-		"a named host's port":   {"h.example", []string{refused + connection(22), named + connection(443)}, "allow h.example:22  # seen 1x; look: opens port 22"},
-		"a port allowed since":  {"h.example", []string{refused + connection(22), named + connection(22)}, ""},
-		"a later other refusal": {"h.example", []string{refused + connection(22), denial("qtype_blocked")}, "allow h.example:22  # seen 2x; look: opens port 22"},
-		"a scan":                {"h.example", scan, "# allow h.example:1-16  # seen 17x; over 16 ports were tried, as in a scan"},
-		"SRV":                   {"_ldap._tcp.example", []string{logged + `,"qtype":"SRV"`}, "allow _ldap._tcp.example  # seen 2x; SRV"},
-		"refused":               {"h.example", []string{denial("domain_not_allowed")}, "allow h.example  # seen 1x; look: it was refused"},
-		"denied":                {"h.example", []string{denial("domain_not_allowed"), denial("domain_denied")}, ""},
-		"private":               {"db.corp", []string{private(`"10.0.0.5","::ffff:10.0.0.6"`) + connection(5432)}, "# allow_private db.corp:5432 10.0.0.5/32 10.0.0.6/32  # seen 1x; a private host"},
-		"metadata by name":      {"h.example", []string{private(`"10.0.0.5","169.254.169.254"`)}, ""},
-		"loopback by name":      {"h.example", []string{private(`"127.0.0.1"`)}, ""},
-		"a Service":             {"db.ns.svc.cluster.local", []string{denial("search_suffix")}, "# allow_service db.ns.svc.cluster.local  # seen 1x; a Service; add :PORT unless it is 80 or 443"},
-		"a search list's try":   {"h.example.ns.svc.cluster.local", []string{denial("search_suffix")}, ""},
-		"an address":            {"8.8.8.8", []string{denial("connection_blocked") + connection(443)}, "# allow_literal 8.8.8.8 443  # seen 1x; a bare address"},
-		"a metadata address":    {"169.254.169.254", []string{denial("connection_blocked") + connection(80)}, ""},
+		"the web":                {"h.example", []string{lookup, logged + connection(443)}, "allow h.example  # seen 4x"},
+		"SSH alone":              {"h.example", []string{lookup, refused + connection(22)}, "allow h.example:22  # seen 3x; look: opens port 22"},
+		"SSH and HTTPS":          {"h.example", []string{logged + connection(443), refused + connection(22)}, "allow h.example:22,443  # seen 3x; look: opens port 22"},
+		"any port was open":      {"h.example", []string{bare + connection(8443)}, "allow h.example:8443  # seen 1x; look: opens port 8443"},
+		"connections unseen":     {"h.example", []string{lookup, refused + `,"qtype":"VERDICT","port":22`}, "allow h.example:22,80,443  # seen 3x; look: opens port 22"},
+		"a refused web port":     {"h.example", []string{named, refused + connection(80)}, "allow h.example:80  # seen 1x; look: opens port 80"},
+		"a named host's port":    {"h.example", []string{refused + connection(22), named + connection(443)}, "allow h.example:22  # seen 1x; look: opens port 22"},
+		"a port allowed since":   {"h.example", []string{refused + connection(22), named + connection(22)}, ""},
+		"a later other refusal":  {"h.example", []string{refused + connection(22), denial("qtype_blocked")}, "allow h.example:22  # seen 2x; look: opens port 22"},
+		"a scan":                 {"h.example", scan, "# allow h.example:1-16  # seen 17x; over 16 ports were tried, as in a scan"},
+		"named like a directive": {"proxy", []string{lookup}, "allow proxy.  # seen 2x"},
+		"allowed to some pods":   {"h.example", []string{lookup, `"verdict":"allow","matched_rule":"allow h.example (EgressPolicy/b/x:1)"`}, "allow h.example  # seen 2x"},
+		"SRV":                    {"_ldap._tcp.example", []string{logged + `,"qtype":"SRV"`}, "allow _ldap._tcp.example  # seen 2x; SRV"},
+		"refused":                {"h.example", []string{denial("domain_not_allowed")}, "allow h.example  # seen 1x; look: it was refused"},
+		"denied":                 {"h.example", []string{denial("domain_not_allowed"), denial("domain_denied")}, ""},
+		"private":                {"db.corp", []string{private(`"10.0.0.5","::ffff:10.0.0.6"`) + connection(5432)}, "# allow_private db.corp:5432 10.0.0.5/32 10.0.0.6/32  # seen 1x; a private host"},
+		"metadata by name":       {"h.example", []string{private(`"10.0.0.5","169.254.169.254"`)}, ""},
+		"loopback by name":       {"h.example", []string{private(`"127.0.0.1"`)}, ""},
+		"a Service":              {"db.ns.svc.cluster.local", []string{denial("search_suffix")}, "# allow_service db.ns.svc.cluster.local  # seen 1x; a Service; add :PORT unless it is 80 or 443"},
+		"a search list's try":    {"h.example.ns.svc.cluster.local", []string{denial("search_suffix")}, ""},
+		"an address":             {"8.8.8.8", []string{denial("connection_blocked") + connection(443)}, "# allow_literal 8.8.8.8 443  # seen 1x; a bare address"},
+		"a metadata address":     {"169.254.169.254", []string{denial("connection_blocked") + connection(80)}, ""},
 	} {
 		var lines []string
 		for minute, fields := range c.lines {
 			lines = append(lines, line(minute, "", c.host, fields))
 		}
-		_, got, _ := strings.Cut(suggest(t, Options{Denied: true}, lines...), "guard block:\n")
+		_, got, _ := strings.Cut(suggest(t, Options{Denied: true}, lines...), "-allow NAME.\n")
 		if got = strings.TrimSpace(got); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
@@ -137,6 +139,21 @@ func TestTheRuleForOneDenialTakesNoPortAway(t *testing.T) {
 		if got := For(auditlog.EntryOf(d, time.Now())).Line(); got != want {
 			t.Errorf("refused by %s: got %q, want %q", directive, got, want)
 		}
+	}
+}
+
+func TestLocalhostIsNotBlamedOnADenyRule(t *testing.T) {
+	d := &verdict.Decision{Host: "app.localhost", Reason: verdict.DomainDenied}
+	if s := For(auditlog.EntryOf(d, time.Now())); s.Line() != "" || !strings.Contains(s.Note, "allow_literal") {
+		t.Errorf("got %+v", s)
+	}
+}
+
+func TestAReasonCannotWriteARule(t *testing.T) {
+	const address = `,"address":"a.example"`
+	got := suggest(t, Options{}, line(1, "", "", denial(`x\nallow evil.example`)+address), line(2, "", "", `"verdict":"would_deny","reason":"domain_denied"`+address))
+	if strings.Contains(got, "evil") || !strings.Contains(got, "refused as domain_denied: a.example") {
+		t.Errorf("got\n%s", got)
 	}
 }
 

@@ -47,6 +47,7 @@ func Print(ctx context.Context, w io.Writer, in auditlog.Input, opts Options) er
 		}
 	}
 	in.Paths, in.Terminal, in.Stdin = nil, nil, flushFirst{in.Stdin, p.out}
+	in.Endless = true
 	return errors.Join(in.Entries(p.print), p.out.Flush())
 }
 

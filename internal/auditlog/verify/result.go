@@ -67,7 +67,7 @@ func (r *Result) Print(w io.Writer, in auditlog.Input) {
 	case r.Intact():
 		fmt.Fprintf(w, "intact: %s in %s\n", english.Plural(int(r.Sealed), "line", ""), english.Plural(len(r.Chains), "chain", ""))
 	case r.Sealed == 0:
-		fmt.Fprintln(w, "not verified: no line is sealed with this key; is it the guard's audit_key?")
+		fmt.Fprintln(w, "not verified: no line is sealed with this key; is it the guard's audit_key, and are the lines as the guard wrote them?")
 		return
 	default:
 		fmt.Fprint(w, "altered: ")

@@ -96,7 +96,7 @@ func (r *reader) visit(line []byte, at auditlog.Place) (audited bool, err error)
 	switch e := r.parser.Parse(line); e.Form {
 	case auditlog.Other:
 		// A forger could spoil a field just enough for this parser, and still fool a person or jq.
-		if !bytes.Contains(line, []byte(`"verdict"`)) || !bytes.Contains(line, []byte(`"host"`)) || !json.Valid(line) {
+		if !hasKeys(line, `"verdict"`, `"host"`) && !hasKeys(line, `"chain"`, `"mac"`) || !json.Valid(line) {
 			return false, nil
 		}
 		r.suspect(line, at, noSeal)
@@ -108,6 +108,10 @@ func (r *reader) visit(line []byte, at auditlog.Place) (audited bool, err error)
 		r.suspect(line, at, noSeal)
 	}
 	return true, nil
+}
+
+func hasKeys(line []byte, a, b string) bool {
+	return bytes.Contains(line, []byte(a)) && bytes.Contains(line, []byte(b))
 }
 
 // keyOf returns the key that sealed line, or nil.

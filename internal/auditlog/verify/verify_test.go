@@ -87,6 +87,7 @@ func TestStories(t *testing.T) {
 		"seal stripped":      {join(a[:3], one(unsealed), a[4:]), "edited@4", ""},
 		"torn on purpose":    {join(a[:3], torn, a[4:]), "edited@4", ""},
 		"torn before resume": {join(a[:3], torn, resume(t, a[3], "resume close")), "edited@4", ""},
+		"start spoilt":       {join(one(strings.Replace(a[0], `"seq":1`, `"seq":null`, 1)), a[1:]), "inserted@1", ""},
 		"removed":            {join(a[:3], a[5:]), "removed@4", ""},
 		"close removed":      {join(a[:6], resume(t, a[6], "resume")), "removed@7", ""},
 		"forged":             {join(a[:3], one(unsealed), a[3:]), "inserted@4", ""},
