@@ -38,7 +38,7 @@ spec:
   initContainers:
     # Keep it first: whatever comes before it runs with no fence.
     - name: dnsguard
-      image: dnsguard:0.1.0 # where you pushed the image
+      image: dnsguard:0.2.0 # where you pushed the image
       restartPolicy: Always
       env:
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

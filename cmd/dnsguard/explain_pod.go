@@ -125,11 +125,10 @@ func podRows(view *watch.PodView, guards []string) []row {
 		rows = append(rows, row{"policy", "no EgressPolicy selects the pod"})
 	}
 	for _, p := range view.Policies {
-		if p.Err != nil {
-			rows = append(rows, row{"policy", fmt.Sprintf("%s is not in force: %q", p.Name, p.Err)})
-			continue
-		}
 		rows = append(rows, row{"policy", p.Name})
+		if p.Err != nil {
+			rows = append(rows, row{"", p.Err.Error()})
+		}
 		for _, r := range p.Refused {
 			rows = append(rows, row{"", fmt.Sprintf("%s %q is left out: %s", r.Directive, r.Word, r.Text)})
 		}

@@ -2,7 +2,7 @@
 services:
   dnsguard:
     build: ../..
-    image: dnsguard:0.1.0
+    image: dnsguard:0.2.0
     pull_policy: build
     # Docker's default bridge has the host's nameservers, with no embedded resolver in between.
     network_mode: bridge

@@ -55,8 +55,10 @@ type Extension struct {
 	// Refused names each rule, or part of one, that was left out.
 	Refused []Refusal
 
-	allow AllowSet
-	deny  DenySet
+	source string
+	allow  AllowSet
+	deny   DenySet
+	claims []claim
 }
 
 // Refusal is a rule of a Request that does not count, or not on all its ports.
@@ -76,10 +78,8 @@ const (
 	Invalid      RefusalReason = "Invalid"
 	NotDelegated RefusalReason = "NotDelegated"
 	NotServed    RefusalReason = "NotServedByGateway"
+	Denied       RefusalReason = "Denied"
 )
-
-// Len returns the number of rules that count. A preset counts as its names.
-func (e *Extension) Len() int { return e.allow.Len() + len(e.deny.rules) }
 
 func (e *Extension) refuse(directive verdict.Directive, index int, word string, reason RefusalReason, text string) {
 	e.Refused = append(e.Refused, Refusal{directive, index, fmt.Sprintf("%.*s", MaxRuleLen, word), reason, text})
@@ -88,7 +88,7 @@ func (e *Extension) refuse(directive verdict.Directive, index int, word string, 
 // Review returns what a request may add to the profile. The gateway is nil if the
 // guard has none. A rule's line number is its place in the request's list.
 func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
-	e := new(Extension)
+	e := &Extension{source: r.Source}
 	for i, word := range e.bounded(verdict.RuleDeny, r.Deny) {
 		pattern, err := parseBounded(word, ParseDenyPattern)
 		if err != nil {
@@ -97,7 +97,6 @@ func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
 		}
 		e.deny.Add(pattern, verdict.Origin{File: r.Source, Line: i + 1})
 	}
-	taken := map[uint16]verdict.Host{}
 	for i, word := range e.bounded(verdict.RuleAllow, r.Allow) {
 		refuse := func(reason RefusalReason, text string) { e.refuse(verdict.RuleAllow, i, word, reason, text) }
 		patterns, err := parseBounded(word, ParseAllow)
@@ -105,9 +104,15 @@ func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
 			refuse(Invalid, err.Error())
 		}
 		for _, pattern := range patterns {
+			if p.Denies(sample(pattern.Reach, pattern.Host), new(verdict.Rule)) {
+				refuse(Denied, fmt.Sprintf("the profile denies %s, and deny always wins", Pattern{Reach: pattern.Reach, Host: pattern.Host}))
+				continue
+			}
 			ports := p.delegatedPorts(pattern, refuse)
 			if gateway != nil && !p.Direct {
-				ports = p.servedPorts(pattern, ports, gateway, taken, refuse)
+				web := shared(ports, verdict.WebPorts())
+				e.claim(claim{pattern.Host, web, p.servedPorts(pattern, without(ports, web), gateway, e, refuse), i, word})
+				ports = web
 			}
 			if len(ports) == 0 {
 				continue
@@ -119,7 +124,7 @@ func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
 		}
 	}
 	if len(r.Deny) > MaxRequestRules {
-		e.allow = AllowSet{} // The deny rules that were cut may be the exceptions to these.
+		e.allow, e.claims = AllowSet{}, nil // The deny rules that were cut may be the exceptions to these.
 	}
 	return e
 }
@@ -196,41 +201,16 @@ func (p *Profile) isPublic(pattern Pattern) bool {
 	return true
 }
 
-// servedPorts returns the ports on which a gateway can serve a pattern. It notes
-// in taken the ports that now lead to the pattern's host.
-func (p *Profile) servedPorts(pattern Pattern, ports verdict.Ports, gateway *Gateway, taken map[uint16]verdict.Host, refuse func(RefusalReason, string)) verdict.Ports {
-	names := Pattern{Reach: pattern.Reach, Host: pattern.Host}
-	served, others := shared(ports, verdict.WebPorts()), without(ports, verdict.WebPorts())
-	if closed := without(others, gateway.Ports); len(closed) > 0 {
-		refuse(NotServed, fmt.Sprintf("the gateway does not listen on port %s, so it cannot serve %s there", closed, names))
-	}
-	var ambiguous verdict.Ports
-	for port := range each(shared(others, gateway.Ports)) {
-		one := verdict.Ports{{First: port, Last: port}}
-		host, several := p.SoleHost(port)
-		if host == "" {
-			host = taken[port]
-		}
-		if several || pattern.Reach != Exact || host != "" && host != pattern.Host {
-			ambiguous = ambiguous.Add(one)
-			continue
-		}
-		taken[port] = pattern.Host
-		served = served.Add(one)
-	}
-	if len(ambiguous) > 0 {
-		refuse(NotServed, fmt.Sprintf("on port %s the gateway leads to one exact name only, and with %s there would be more", ambiguous, names))
-	}
-	return served
-}
-
-// Extend returns the profile with the rules of extensions that it reviewed. It copies no rule.
+// Extend returns the profile with the rules of extensions that it reviewed, the oldest first. It shares their sets of rules.
 func (p *Profile) Extend(extensions ...*Extension) *Profile {
 	if len(extensions) == 0 {
 		return p
 	}
 	extended := *p
 	extended.added, extended.deny, extended.soleHosts = slices.Clone(p.added), slices.Clone(p.deny), new(sync.Map)
+	if won := settle(extensions); won.Len() > 0 {
+		extended.added = append(extended.added, won)
+	}
 	for _, e := range extensions {
 		if e.allow.Len() > 0 {
 			extended.added = append(extended.added, &e.allow)

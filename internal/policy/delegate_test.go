@@ -71,16 +71,17 @@ func TestReview(t *testing.T) {
 		{"allow a.example", "a.example", nil, "", "0:NotDelegated"},
 		{"delegate *.a.example", "x.a.example *.a.example **.a.example *.x.a.example a.example", nil, "x.a.example *.a.example", "2:NotDelegated 3:NotDelegated 4:NotDelegated"},
 		{"delegate **.a.example:22;delegate x.a.example:443", "x.a.example:22,80,443 *.x.a.example:22", nil, "x.a.example:22,443 *.x.a.example:22", "0:NotDelegated"},
-		{"delegate @gitlab", "@gitlab", gateway, "gitlab.com gitlab.com:22 altssh.gitlab.com:443", ""},
+		{"delegate @gitlab", "@gitlab", gateway, "gitlab.com:22 gitlab.com altssh.gitlab.com:443", ""},
 		{"delegate any", "@gitlab", gateway, "gitlab.com altssh.gitlab.com:443", "0:NotDelegated"},
 		{"delegate **.example:*", "a.example:443,5432", gateway, "a.example:443", "0:NotServedByGateway"},
 		{"delegate **.example:*", "*.a.example:22 a.example:22 b.example:22,443", gateway, "a.example:22 b.example:443", "0:NotServedByGateway 2:NotServedByGateway"},
 		{"delegate **.example:*;allow git.example:22", "a.example:22 git.example:22", gateway, "git.example:22", "0:NotServedByGateway"},
+		{"delegate **.example:*;deny a.example", "x.a.example:22 *.a.example b.example:22", gateway, "b.example:22", "0:Denied 1:Denied"},
 		{"delegate **.example:*;direct", "*.a.example:22,5432", gateway, "*.a.example:22,5432", ""},
 	} {
 		e := profileOf(strings.Split(c.profile, ";")...).Review(Request{Allow: strings.Fields(c.allow)}, c.gateway)
 		var counts, refused []string
-		for _, rule := range e.allow.rules {
+		for _, rule := range slices.Concat(settle([]*Extension{e}).rules, e.allow.rules) {
 			counts = append(counts, rule.text)
 		}
 		for _, r := range e.Refused {
@@ -109,6 +110,33 @@ func TestAnExtendedProfileNamesTheObject(t *testing.T) {
 	}
 	if !allows(p, "gist.example", 443) {
 		t.Error("the extension changed the profile that other pods have")
+	}
+}
+
+func TestTheOlderPolicyKeepsAPortOfTheGateway(t *testing.T) {
+	p := profileOf("delegate **.example:*")
+	review := func(source string, allow ...string) *Extension {
+		return p.Review(Request{Source: source, Allow: allow}, &Gateway{Ports: must(verdict.ParsePorts("22,5432"))})
+	}
+	first, second, third := review("first", "a.example:22,443"), review("second", "x.example", "b.example:22,443,5432"), review("third", "a.example:22")
+	extended := p.Extend(first, second, third)
+	for port, want := range map[uint16]verdict.Host{22: "a.example", 5432: "b.example"} {
+		if host, _ := extended.SoleHost(port); host != want {
+			t.Errorf("port %d leads to %q, want %s", port, host, want)
+		}
+	}
+	if allows(extended, "b.example", 22) || !allows(extended, "b.example", 443) || !allows(p.Extend(second), "b.example", 22) {
+		t.Error("the newer rule should lose port 22 alone, and only beside the older")
+	}
+	var r Ruling
+	if extended.JudgeName("a.example", 443, &r); r.Rule.String() != "allow a.example:22,443 (first:1)" {
+		t.Errorf("the rule is shown as %s", r.Rule)
+	}
+	if lost := second.LostTo(first); len(lost) != 1 || lost[0].Index != 1 || !strings.Contains(lost[0].Text, "port 22 ") || !strings.Contains(lost[0].Text, "older first") {
+		t.Errorf("the second lost %+v", lost)
+	}
+	if lost := third.LostTo(first, second); lost != nil {
+		t.Errorf("the third names the host that has the port, but lost %+v", lost)
 	}
 }
 
@@ -175,6 +203,11 @@ func TestNoRequestsAllowMoreThanDelegateDoes(t *testing.T) {
 		}
 		extended := base.Extend(extensions...)
 
+		if _, was := base.SoleHost(22); gateway != nil && !was {
+			if _, is := extended.SoleHost(22); is {
+				t.Fatal("the policies made port 22 ambiguous")
+			}
+		}
 		named := profileOf(append(prefixed("allow", delegated), ports)...)
 		internal := profileOf(append(prefixed("allow", private), "allow **.corp.example", "allow **.cluster.local", "allow **.internal")...)
 		teamDenies := profileOf(prefixed("deny", denied)...)

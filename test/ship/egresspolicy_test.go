@@ -92,15 +92,26 @@ func (in *installation) testPolicies(t *testing.T, coder *sandbox) {
 	})
 	t.Run("the schema refuses what is oversized or misspelt", func(t *testing.T) {
 		for spec, message := range map[string]string{
-			"{allow: " + manyRules(api.MaxRules+1) + "}":                  "at most 1000",
-			"{deny: [" + strings.Repeat("a", api.MaxRuleLength+1) + "]}":  "512",
-			"{podSelector: {matchExpressions: [{key: a, operator: Is}]}}": "operator is one of",
-			"{alow: [a.example.com]}":                                     "unknown field",
+			"{allow: " + manyRules(api.MaxRules+1) + "}":                                                 "at most 1000",
+			"{deny: [" + strings.Repeat("a", api.MaxRuleLength+1) + "]}":                                 "512",
+			"{podSelector: {matchExpressions: [{key: a, operator: Is}]}}":                                "operator is one of",
+			"{podSelector: {matchExpressions: [{key: a, operator: In, values: " + manyRules(33) + "}]}}": "at most 32 values",
+			"{alow: [a.example.com]}":                                                                    "unknown field",
 		} {
 			wantRefused(t, owner, egressPolicy("bad", spec), "create -n team-b -f-", message)
 		}
 	})
-	t.Run("an object with a bad selector, or over the namespace's budget, is not in force", func(t *testing.T) {
+	t.Run("of two hosts on port 22 the older keeps it, and the newer is told", func(t *testing.T) {
+		applyPolicy(t, "team-a", "second-forge", `{allow: ["forge.example.com:22"]}`)
+		status := awaitStatus(t, "team-a", "second-forge", api.ReasonRulesRefused)
+		wantText(t, status.Conditions[0].Message, "port 22", "EgressPolicy/team-a/coders")
+		pod{addr: "10.245.10.2"}.awaitEverywhere(t, "forge.example.com", serviceAddr)
+		if got := coder.must(t, agentScript); got != agentsDay {
+			t.Errorf("got:\n%s\nwant:\n%s", got, agentsDay)
+		}
+		kubectl(t, "delete", "egresspolicy", "-n", "team-a", "second-forge")
+	})
+	t.Run("an object with a bad selector is not in force, and a full namespace takes no more rules", func(t *testing.T) {
 		applyPolicy(t, "team-b", "selector", `{podSelector: {matchLabels: {"a b": c}}, allow: [e.example.com]}`)
 		awaitStatus(t, "team-b", "selector", api.ReasonInvalid)
 		var all []string
@@ -108,9 +119,18 @@ func (in *installation) testPolicies(t *testing.T, coder *sandbox) {
 			all = append(all, egressPolicy(fmt.Sprint("many-", i), "{allow: "+manyRules(api.MaxRules)+"}"))
 		}
 		create(t, strings.Join(all, "\n---\n"), "-n", "team-b", "--as="+owner)
-		awaitStatus(t, "team-b", "many-9", api.ReasonInvalid)
+		awaitStatus(t, "team-b", "many-9", api.ReasonOverBudget)
 		b.awaitEverywhere(t, "h999.example.com", serviceAddr)
 		b.want(t, "e.example.com", "NXDOMAIN")
+
+		addMore := func() rig.Result {
+			return rig.Run(t, egressPolicy("more", "{}"), "kubectl", "create", "--dry-run=server", "-f-", "-n", "team-b", "--as="+owner)
+		}
+		eventually(t, "a refusal", func() bool { return strings.Contains(addMore().Stderr, "past the namespace's budget: many-9") })
+		wantRefused(t, owner, "", `patch egp many-0 -n team-b --type=merge -p {"spec":{"deny":["a.example.com"]}}`, "no more rules")
+		kubectl(t, "patch", "egp", "many-9", "-n", "team-b", "--as="+owner, "--type=merge", "-p", `{"spec":{"allow":["e.example.com"]}}`)
+		b.awaitEverywhere(t, "e.example.com", serviceAddr)
+		eventually(t, "room", func() bool { return addMore().Code == 0 })
 	})
 	t.Run("a policy outside every profile says so, until its namespace is labelled", func(t *testing.T) {
 		applyPolicy(t, "owned", "early", `{allow: [a.example.com]}`)
@@ -170,7 +190,16 @@ func (in *installation) testOutages(t *testing.T, coder *sandbox) {
 	waiting := pod{namespace: "team-c", name: "waiting", addr: "10.245.11.1"}
 	_, err := admit(t, waiting.manifest())
 	wantText(t, fmt.Sprint(err), notYet)
+
+	// A policy that only looks like one of chart 0.1.0 neither stops an upgrade nor excuses a way out.
+	createNamespace(t, "team-d", "restricted")
+	create(t, networkPolicy("earlier", openToAll)+"\n---\n"+networkPolicy("teams.dnsguard.dnsguard", "{podSelector: {}}"), "-n", "team-d")
+	kubectl(t, "label", "-n", "team-d", "networkpolicy/teams.dnsguard.dnsguard", "app.kubernetes.io/managed-by=Helm")
+	kubectl(t, "label", "namespace", "team-d", "dnsguard=agents")
+	install(t, "dnsguard", "-f", "testdata/values.yaml")
+
 	in.leader = in.controllers[0].run(t, in.cluster)
+	awaitCondition(t, "team-d", "past the guard: earlier")
 	waiting.start(t)
 	kubectl(t, "get", "-n", "team-c", "networkpolicy/teams.dnsguard.dnsguard")
 	awaitStatus(t, "team-b", "late", api.ReasonAccepted)

@@ -127,6 +127,17 @@ func (in *installation) testUpgrades(t *testing.T) {
 		kubectl(t, "get", "-n", "team-a", "networkpolicy/teams.dnsguard.dnsguard", "egresspolicy/coders")
 		kubectl(t, "get", "-n", "coding", "networkpolicy/coding.dnsguard.dnsguard")
 	})
+	t.Run("a way out that a team adds meanwhile keeps pods out after the next install", func(t *testing.T) {
+		in.leader.Kill()
+		eventually(t, "the end of admission", func() bool {
+			return rig.Run(t, networkPolicy("meanwhile", openToAll), "kubectl", "create", "-n", "team-a", "-f-", "--as="+owner).Code == 0
+		})
+		kubectl(t, "delete", "lease", "-n", "dnsguard", "dnsguard-controller")
+		install(t, "dnsguard", "-f", "testdata/values.yaml")
+		in.controllers[0].run(t, in.cluster)
+		awaitCondition(t, "team-a", "past the guard: meanwhile")
+		awaitCondition(t, "team-b", "in place for: teams")
+	})
 }
 
 // startFails runs the pod of an app whose file has a mistake, and wants it to end and name that.

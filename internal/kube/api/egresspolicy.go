@@ -37,6 +37,7 @@ type EgressPolicySpec struct {
 	// +kubebuilder:validation:XValidation:rule="!has(self.matchLabels) || size(self.matchLabels) <= 32",message="at most 32 matchLabels"
 	// +kubebuilder:validation:XValidation:rule="!has(self.matchExpressions) || size(self.matchExpressions) <= 32",message="at most 32 matchExpressions"
 	// +kubebuilder:validation:XValidation:rule="!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator in ['In', 'NotIn', 'Exists', 'DoesNotExist'])",message="operator is one of In, NotIn, Exists and DoesNotExist"
+	// +kubebuilder:validation:XValidation:rule="!has(self.matchExpressions) || self.matchExpressions.all(e, !has(e.values) || size(e.values) <= 32)",message="at most 32 values in an expression"
 	PodSelector meta.LabelSelector `json:"podSelector"`
 
 	// Hosts that the pods may reach, each as NAME, NAME:PORTS or @preset. A name may start
@@ -66,6 +67,7 @@ const (
 	ReasonAccepted     = "Accepted"
 	ReasonRulesRefused = "RulesRefused" // those in Refused are left out, and the rest are in force
 	ReasonNoProfile    = "NoProfile"    // no profile takes the selected pods
+	ReasonOverBudget   = "OverBudget"   // the namespace has too many objects, rules or ports
 	ReasonInvalid      = "Invalid"      // the object as a whole is at fault
 )
 

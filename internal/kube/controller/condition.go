@@ -21,8 +21,12 @@ const (
 	reasonFailed = "Failed"
 )
 
-// maxOthers is how many other NetworkPolicies a condition names.
-const maxOthers = 10
+// maxNames is how many objects a condition names.
+const maxNames = 10
+
+func listNames(names []string) string {
+	return strings.Join(slices.Sorted(slices.Values(names))[:min(len(names), maxNames)], " ")
+}
 
 // describe words a namespace's condition, or returns nil if no profile takes it. The admission
 // policy lets in the pods of the profiles that the message lists before its first semicolon.
@@ -33,7 +37,7 @@ func describe(closures []Closure, others []string, wasClosed bool) *core.Namespa
 	if len(closures) == 0 {
 		return nil
 	}
-	names := strings.Join(others[:min(len(others), maxOthers)], " ")
+	names := listNames(others)
 	if len(others) > 0 && !wasClosed {
 		message := "No guarded pod is admitted; first delete the NetworkPolicies whose egress rules would lead past the guard: " + names
 		return &core.NamespaceCondition{Status: core.ConditionFalse, Reason: reasonOpen, Message: message}
@@ -55,26 +59,30 @@ func describe(closures []Closure, others []string, wasClosed bool) *core.Namespa
 	return condition
 }
 
-func (r *namespaces) conditionType() core.NamespaceConditionType {
-	return core.NamespaceConditionType(api.Group + "/" + r.guard)
+func conditionType(name string) core.NamespaceConditionType {
+	return core.NamespaceConditionType(api.Group + "/" + name)
 }
 
-// wasClosed reports whether guarded pods have been let in before, by us or under chart 0.1.0, which wrote the policies itself.
+// wasClosed reports whether guarded pods have been let in before: by this installation, or under chart 0.1.0, which
+// wrote the policies itself. Dates decide, since a condition outlives an uninstall and anyone can set Helm's label.
 func (r *namespaces) wasClosed(namespace *core.Namespace, policies []networking.NetworkPolicy) bool {
 	return slices.ContainsFunc(namespace.Status.Conditions, func(c core.NamespaceCondition) bool {
-		return c.Type == r.conditionType() && c.Reason != reasonOpen
+		return c.Type == conditionType(r.guard) && c.Reason != reasonOpen && !c.LastTransitionTime.Before(&r.installed)
 	}) || slices.ContainsFunc(policies, func(p networking.NetworkPolicy) bool {
-		return strings.HasSuffix(p.Name, "."+r.guard) && p.Labels["app.kubernetes.io/managed-by"] == "Helm"
+		return strings.HasSuffix(p.Name, "."+r.guard) && p.Labels["app.kubernetes.io/managed-by"] == "Helm" && !r.installed.Before(&p.CreationTimestamp)
 	})
 }
 
-// report writes the namespace's condition, or for nil removes it.
-func (r *namespaces) report(ctx context.Context, namespace *core.Namespace, want *core.NamespaceCondition) error {
+// setCondition writes a condition of the namespace, or for nil removes it. Its date is never before since, whatever our clock says.
+func setCondition(ctx context.Context, c client.Client, namespace *core.Namespace, kind core.NamespaceConditionType, want *core.NamespaceCondition, since meta.Time) error {
 	before := namespace.DeepCopy()
 	conditions := namespace.Status.Conditions
-	at := slices.IndexFunc(conditions, func(c core.NamespaceCondition) bool { return c.Type == r.conditionType() })
+	at := slices.IndexFunc(conditions, func(c core.NamespaceCondition) bool { return c.Type == kind })
 	if want != nil {
-		want.Type, want.LastTransitionTime = r.conditionType(), meta.Now()
+		want.Type, want.LastTransitionTime = kind, meta.Now()
+		if want.LastTransitionTime.Before(&since) {
+			want.LastTransitionTime = since
+		}
 	}
 	switch {
 	case at < 0 && want != nil:
@@ -82,8 +90,8 @@ func (r *namespaces) report(ctx context.Context, namespace *core.Namespace, want
 	case at >= 0 && want == nil:
 		conditions = slices.Delete(conditions, at, at+1)
 	case at >= 0:
-		if conditions[at].Status == want.Status {
-			want.LastTransitionTime = conditions[at].LastTransitionTime
+		if old := conditions[at]; old.Status == want.Status && !old.LastTransitionTime.Before(&since) {
+			want.LastTransitionTime = old.LastTransitionTime
 		}
 		conditions[at] = *want
 	}
@@ -91,5 +99,5 @@ func (r *namespaces) report(ctx context.Context, namespace *core.Namespace, want
 	if equality.Semantic.DeepEqual(before.Status, namespace.Status) {
 		return nil
 	}
-	return r.client.Status().Patch(ctx, namespace, client.StrategicMergeFrom(before))
+	return c.Status().Patch(ctx, namespace, client.StrategicMergeFrom(before))
 }

@@ -75,6 +75,10 @@ func Run(ctx context.Context, cluster *rest.Config, o Options) error {
 	if err := o.rehearse(ctx, m.GetClient()); err != nil {
 		return err
 	}
+	var account core.ServiceAccount
+	if err := m.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: o.Namespace, Name: o.Name + "-controller"}, &account); err != nil {
+		return err
+	}
 	if err := m.AddHealthzCheck("running", func(*http.Request) error { return nil }); err != nil {
 		return err
 	}
@@ -87,12 +91,12 @@ func Run(ctx context.Context, cluster *rest.Config, o Options) error {
 	err = builder.ControllerManagedBy(m).Named("networkpolicy").WithOptions(options).
 		For(&core.Namespace{}).
 		Watches(&networking.NetworkPolicy{}, toNamespace).
-		Complete(&namespaces{client: m.GetClient(), guard: o.guard(), network: o.Network})
+		Complete(&namespaces{client: m.GetClient(), guard: o.guard(), network: o.Network, installed: account.CreationTimestamp})
 	if err != nil {
 		return err
 	}
 	err = builder.ControllerManagedBy(m).Named("egresspolicy").WithOptions(options).
-		For(&core.Namespace{}, builder.WithPredicates(predicate.LabelChangedPredicate{})).
+		For(&core.Namespace{}).
 		Watches(&api.EgressPolicy{}, toNamespace, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WatchesRawSource(rules.edits(m.GetClient())).
 		Complete(&statuses{client: m.GetClient(), guard: o.guard(), rules: rules})

@@ -26,6 +26,8 @@ type namespaces struct {
 	client  client.Client
 	guard   string
 	network *Network
+	// installed is when the chart made the controller's account.
+	installed meta.Time
 }
 
 // Reconcile goes in an order that leaves no pod open, wherever it stops.
@@ -61,7 +63,7 @@ func (r *namespaces) Reconcile(ctx context.Context, request reconcile.Request) (
 		}
 	}
 	condition := describe(closures, others, r.wasClosed(&namespace, existing.Items))
-	err := errors.Join(failed, r.report(ctx, &namespace, condition))
+	err := errors.Join(failed, setCondition(ctx, r.client, &namespace, conditionType(r.guard), condition, r.installed))
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -94,7 +96,6 @@ func (r *namespaces) classify(existing []networking.NetworkPolicy, closures []Cl
 			others = append(others, policy.Name)
 		}
 	}
-	slices.Sort(others)
 	return stale, others
 }
 

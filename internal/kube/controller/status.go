@@ -42,9 +42,11 @@ func (r *statuses) Reconcile(ctx context.Context, request reconcile.Request) (re
 	if err := r.client.List(ctx, &policies, client.InNamespace(namespace.Name)); err != nil {
 		return reconcile.Result{}, err
 	}
-	var failed error
-	for i, report := range egress.Review(r.rules.policy.Load(), r.rules.gateway, &namespace, policies.Items) {
+	reports := egress.Review(r.rules.policy.Load(), r.rules.gateway, &namespace, policies.Items)
+	failed := setCondition(ctx, r.client, &namespace, conditionType("budget."+r.guard), describeBudget(reports), meta.Time{})
+	for i := range policies.Items {
 		object := &policies.Items[i]
+		report := reports[object.Name]
 		status := statusOf(r.guard, object, report)
 		if equality.Semantic.DeepEqual(status, object.Status) || len(report.Profiles) == 0 && r.belongsElsewhere(object) {
 			continue
@@ -53,6 +55,21 @@ func (r *statuses) Reconcile(ctx context.Context, request reconcile.Request) (re
 		failed = errors.Join(failed, client.IgnoreNotFound(r.client.Status().Update(ctx, object)))
 	}
 	return reconcile.Result{}, failed
+}
+
+// describeBudget words the condition of a namespace that is past its budget, or returns nil. The
+// admission policy lets no EgressPolicy there grow, since guards and controllers keep them all in memory.
+func describeBudget(reports map[string]egress.Report) *core.NamespaceCondition {
+	var past []string
+	for name, report := range reports {
+		if report.Standing == egress.DenyOnly || report.Standing == egress.Closing || report.Standing == egress.Invalid && len(reports) > egress.MaxObjects {
+			past = append(past, name)
+		}
+	}
+	if past == nil {
+		return nil
+	}
+	return &core.NamespaceCondition{Status: core.ConditionFalse, Reason: api.ReasonOverBudget, Message: "These EgressPolicies are past the namespace's budget: " + listNames(past)}
 }
 
 // belongsElsewhere reports whether another installation has reviewed this version of the object.
@@ -74,8 +91,13 @@ func statusOf(guard string, object *api.EgressPolicy, report egress.Report) api.
 	inForce := 0
 	accepted := meta.Condition{Type: api.Accepted, Status: meta.ConditionFalse, ObservedGeneration: object.Generation}
 	switch {
-	case report.Err != nil:
-		accepted.Reason, accepted.Message = api.ReasonInvalid, clip(report.Err.Error())
+	case report.Standing == egress.Invalid:
+		accepted.Reason, accepted.Message = api.ReasonInvalid, report.Err.Error()
+	case report.Standing != egress.InForce:
+		if report.Standing == egress.DenyOnly {
+			inForce, status.Refused = len(object.Spec.Deny)-affected, fit(refused)
+		}
+		accepted.Reason, accepted.Message = api.ReasonOverBudget, report.Err.Error()
 	case len(report.Profiles) == 0:
 		accepted.Reason, accepted.Message = api.ReasonNoProfile, "no profile of dnsguard takes the pods that this selects, so no rule is in force"
 	case affected > 0:

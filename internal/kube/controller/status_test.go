@@ -19,6 +19,7 @@ func refusal(profile string, index int, word, text string) egress.Refusal {
 func TestProfilesThatRefuseAlikeShareAnEntry(t *testing.T) {
 	object := &api.EgressPolicy{Spec: api.EgressPolicySpec{Allow: []string{"a.example", "b.example"}}}
 	status := statusOf("guard", object, egress.Report{
+		Standing: egress.InForce,
 		Profiles: []string{"one", "two"},
 		Refused:  []egress.Refusal{refusal("one", 1, "b.example", "no"), refusal("two", 1, "b.example", "no"), refusal("two", 1, "b.example", "nor")},
 	})
@@ -36,7 +37,7 @@ func TestTheLargestSpecLeavesRoomForItsStatus(t *testing.T) {
 	word := strings.Repeat("<", api.MaxRuleLength) // JSON writes each as six bytes
 	object := &api.EgressPolicy{Spec: api.EgressPolicySpec{Allow: slices.Repeat([]string{strings.Repeat("a", api.MaxRuleLength)}, api.MaxRules)}}
 	object.Spec.Deny = object.Spec.Allow
-	report := egress.Report{Profiles: []string{"one"}}
+	report := egress.Report{Standing: egress.InForce, Profiles: []string{"one"}}
 	for i := range api.MaxRefused {
 		report.Refused = append(report.Refused, refusal("one", i, word, strings.Repeat(word, 4)))
 	}

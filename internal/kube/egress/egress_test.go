@@ -13,6 +13,7 @@ import (
 	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/kube/api"
 	"github.com/dnsguard/dnsguard/internal/policy"
+	"github.com/dnsguard/dnsguard/internal/verdict"
 )
 
 func object(name string, age int, allow ...string) api.EgressPolicy {
@@ -49,7 +50,7 @@ func TestReviewFindsTheProfilesOfTheSelectedPods(t *testing.T) {
 		}
 		p := object("p", 0, "a.example")
 		p.Spec.PodSelector = *parsed
-		report := Review(profiles(), nil, team, []api.EgressPolicy{p})[0]
+		report := Review(profiles(), nil, team, []api.EgressPolicy{p})["p"]
 		if got := strings.Join(report.Profiles, " "); got != want {
 			t.Errorf("%q: got %q, want %q", selector, got, want)
 		}
@@ -76,15 +77,39 @@ func TestAnObjectPastTheBudgetLeavesOlderAndSmallerOnesInForce(t *testing.T) {
 	}
 	for want, objects := range map[string][]api.EgressPolicy{
 		"256 EgressPolicies": append(older(MaxObjects), object("new", 1)),
-		"10000 rules":        append(older(MaxRules/api.MaxRules, full[1:]...), object("new", 1, full...), object("newer", 0, "a.example")),
+		"10000 allow rules":  append(older(MaxRules/api.MaxRules, full[1:]...), object("new", 1, full...), object("newer", 0, "a.example")),
 		"64 different ports": append(older(100, "a.example:1"), object("new", 1, ports...), object("newer", 0, "a.example:2")),
 		"podSelector":        append(older(1), bad),
 	} {
 		slices.Reverse(objects)
-		for i, report := range Review(profiles(), nil, team, objects) {
-			if (report.Err != nil) != (objects[i].Name == "new") || report.Err != nil && !strings.Contains(report.Err.Error(), want) {
-				t.Errorf("%s: %s got %v", want, objects[i].Name, report.Err)
+		reports := Review(profiles(), nil, team, objects)
+		for _, o := range objects {
+			if err := reports[o.Name].Err; (err != nil) != (o.Name == "new") || err != nil && !strings.Contains(err.Error(), want) {
+				t.Errorf("%s: %s got %v", want, o.Name, err)
 			}
+		}
+	}
+}
+
+func TestOnlyPoliciesThatCanSelectOnePodShareAPortOfTheGateway(t *testing.T) {
+	spec := &policy.Spec{Profiles: []*policy.ProfileSpec{{Name: "all"}}}
+	_ = spec.Profiles[0].AddDelegate("**.example:22", spec.Profiles[0].At)
+	gateway := &policy.Gateway{Ports: verdict.Ports{{First: 22, Last: 22}}}
+	for selectors, clash := range map[[2]string]bool{
+		{"", "role=b"}: true, {"role=a", "app=b"}: true, {"role in (a,b)", "role in (b,c)"}: true, {"role", "role notin (a)"}: true, {"!role", "role notin (a)"}: true,
+		{"role=a", "role=b"}: false, {"role=a,app=x", "role notin (a),app=x"}: false, {"role", "!role"}: false, {"role in (a,b)", "role notin (a,b)"}: false,
+	} {
+		objects := []api.EgressPolicy{object("old", 1, "a.example:22"), object("new", 0, "b.example:22")}
+		for i, selector := range selectors {
+			parsed, err := meta.ParseToLabelSelector(selector)
+			if err != nil {
+				t.Fatal(err)
+			}
+			objects[i].Spec.PodSelector = *parsed
+		}
+		reports := Review(policy.Compile(spec, nil), gateway, team, objects)
+		if lost := reports["new"].Refused; reports["old"].Refused != nil || (len(lost) == 1 && strings.Contains(lost[0].Text, "team/old")) != clash {
+			t.Errorf("%q: got %+v", selectors, reports)
 		}
 	}
 }

@@ -6,12 +6,12 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/dnsguard/dnsguard/internal/kube/api"
@@ -35,7 +35,7 @@ type namespace struct {
 	pods     map[string]*pod
 	services map[string]bool
 	policies map[string]*egress.Object
-	inForce  []*egress.Object // nil until it is needed
+	admitted []egress.Admission // nil until it is needed
 }
 
 // pod is what identity needs of a Pod. It never changes.
@@ -138,20 +138,19 @@ func (c *Cluster) setPolicy(key types.NamespacedName, object *api.EgressPolicy) 
 		if object != nil {
 			ns.policies[key.Name] = egress.Read(object)
 		}
-		ns.inForce = nil
+		ns.admitted = nil
 	})
 }
 
-// objects returns the namespace's EgressPolicies, by name.
-func (ns *namespace) objects() []*egress.Object {
-	return slices.SortedFunc(maps.Values(ns.policies), func(a, b *egress.Object) int { return strings.Compare(a.Name, b.Name) })
-}
-
-// admitted returns the namespace's EgressPolicies that are in force.
-func (ns *namespace) admitted() []*egress.Object {
-	if ns.inForce == nil && len(ns.policies) > 0 {
-		inForce, _ := egress.Admit(ns.objects())
-		ns.inForce = append([]*egress.Object{}, inForce...)
+// selecting returns the EgressPolicies that select a pod of the namespace, the oldest first.
+func (ns *namespace) selecting(p *pod) (found []egress.Admission) {
+	if ns.admitted == nil {
+		ns.admitted = egress.Admit(slices.Collect(maps.Values(ns.policies)))
 	}
-	return ns.inForce
+	for _, a := range ns.admitted {
+		if a.Selector.Matches(labels.Set(p.labels)) {
+			found = append(found, a)
+		}
+	}
+	return found
 }

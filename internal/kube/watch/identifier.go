@@ -73,6 +73,10 @@ var (
 	unknownNamespace = verdict.Rule{Directive: verdict.RulePod, Pattern: "unknown: its namespace is not listed"}
 )
 
+func closedBy(a egress.Admission) verdict.Rule {
+	return verdict.Rule{Directive: verdict.RulePod, Pattern: "closed: the deny rules of " + a.Request.Source + " are past the namespace's budget"}
+}
+
 // ambiguous names the pods that claim one address. That happens when it is given out
 // again while the first is stuck terminating, and when both are on the host's network.
 func ambiguous(claims []*pod) verdict.Rule {
@@ -102,8 +106,15 @@ func (i *Identifier) identifyClaimed(p *policy.Policy, client engine.Client) (wh
 		return i.match(p, client, nil, nil, unknownPod)
 	case 1:
 		ns := c.namespaces[claims[0].Namespace]
-		if who = i.match(p, client, claims[0], ns, unknownNamespace); who.Profile != nil {
-			who.Profile = m.extend(who.Profile, i.gateway, ns, claims[0])
+		who = i.match(p, client, claims[0], ns, unknownNamespace)
+		if who.Profile == nil {
+			break
+		}
+		selecting := ns.selecting(claims[0])
+		if at := slices.IndexFunc(selecting, func(a egress.Admission) bool { return a.Standing == egress.Closing }); at >= 0 {
+			who.Profile, who.Why = nil, closedBy(selecting[at])
+		} else {
+			who.Profile = m.extend(who.Profile, i.gateway, ns, selecting)
 		}
 	default:
 		who = i.match(p, client, nil, nil, ambiguous(claims))

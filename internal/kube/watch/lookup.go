@@ -5,18 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	core "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/kube/api"
-	"github.com/dnsguard/dnsguard/internal/kube/egress"
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
 
@@ -28,13 +27,13 @@ type PodView struct {
 	Pod      *core.Pod
 	Addrs    []netip.Addr // none if the pod has not started, or has finished
 	Identity engine.Identity
-	Policies []PolicyView // those that select the pod
+	Policies []PolicyView // those that select the pod, the oldest first
 }
 
 // PolicyView is one EgressPolicy under one pod's profile.
 type PolicyView struct {
 	Name    string
-	Err     error // why the whole object is not in force
+	Err     error // why the object is past the namespace's budget
 	Refused []policy.Refusal
 }
 
@@ -109,15 +108,12 @@ func (i *Identifier) viewPolicies(p *policy.Policy, client engine.Client, key ty
 	}
 	pod := ns.pods[key.Name]
 	profile := i.match(p, client, pod, ns, unknownNamespace).Profile
-	objects := ns.objects()
-	_, refused := egress.Admit(objects)
-	for _, o := range objects {
-		if !o.Selector.Matches(labels.Set(pod.labels)) {
-			continue
-		}
-		view := PolicyView{Name: o.Name, Err: refused[o]}
-		if profile != nil && view.Err == nil {
-			view.Refused = profile.Review(o.Request, i.gateway).Refused
+	var older []*policy.Extension
+	for _, a := range ns.selecting(pod) {
+		view := PolicyView{Name: a.Name, Err: a.Err}
+		if profile != nil {
+			e := profile.Review(a.Rules(), i.gateway)
+			view.Refused, older = slices.Concat(e.Refused, e.LostTo(older...)), append(older, e)
 		}
 		views = append(views, view)
 	}

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/puzpuzpuz/xsync/v3"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/kube/egress"
@@ -20,8 +19,14 @@ const maxExtended = 1024
 type memo struct {
 	policy     *policy.Policy
 	identities *xsync.MapOf[netip.Addr, *engine.Identity] // of addresses that pods claim
-	reviews    map[*egress.Object]map[*policy.Profile]*policy.Extension
+	reviews    map[*egress.Object]map[review]*policy.Extension
 	extended   map[*namespace]map[selection]*policy.Profile
+}
+
+// review is what an object's rules depend on beside itself.
+type review struct {
+	profile  *policy.Profile
+	standing egress.Standing
 }
 
 // selection is a profile with some EgressPolicies. Pods that have the same one share its rules.
@@ -34,7 +39,7 @@ func newMemo(p *policy.Policy) *memo {
 	return &memo{
 		policy:     p,
 		identities: xsync.NewMapOf[netip.Addr, *engine.Identity](),
-		reviews:    map[*egress.Object]map[*policy.Profile]*policy.Extension{},
+		reviews:    map[*egress.Object]map[review]*policy.Extension{},
 		extended:   map[*namespace]map[selection]*policy.Profile{},
 	}
 }
@@ -57,14 +62,14 @@ func (m *memo) forgetPolicy(ns *namespace, old *egress.Object) {
 	m.forgetPods(ns)
 }
 
-// extend returns a pod's profile with the EgressPolicies that select it.
-func (m *memo) extend(profile *policy.Profile, gateway *policy.Gateway, ns *namespace, p *pod) *policy.Profile {
+// extend returns a profile with those EgressPolicies of a namespace that select one pod.
+func (m *memo) extend(profile *policy.Profile, gateway *policy.Gateway, ns *namespace, selecting []egress.Admission) *policy.Profile {
 	var names []string
 	var extensions []*policy.Extension
-	for _, o := range ns.admitted() {
-		if o.Selector.Matches(labels.Set(p.labels)) {
-			names = append(names, o.Name)
-			extensions = append(extensions, m.review(profile, gateway, o))
+	for _, a := range selecting {
+		if rules := a.Rules(); len(rules.Allow)+len(rules.Deny) > 0 {
+			names = append(names, a.Name)
+			extensions = append(extensions, m.review(profile, gateway, a))
 		}
 	}
 	if extensions == nil {
@@ -81,14 +86,14 @@ func (m *memo) extend(profile *policy.Profile, gateway *policy.Gateway, ns *name
 	return m.extended[ns][key]
 }
 
-func (m *memo) review(profile *policy.Profile, gateway *policy.Gateway, o *egress.Object) *policy.Extension {
-	if m.reviews[o] == nil {
-		m.reviews[o] = map[*policy.Profile]*policy.Extension{}
+func (m *memo) review(profile *policy.Profile, gateway *policy.Gateway, a egress.Admission) *policy.Extension {
+	if m.reviews[a.Object] == nil {
+		m.reviews[a.Object] = map[review]*policy.Extension{}
 	}
-	if m.reviews[o][profile] == nil {
-		extension := profile.Review(o.Request, gateway)
-		extension.Refused = nil // The controller reports them.
-		m.reviews[o][profile] = extension
+	reviews, key := m.reviews[a.Object], review{profile, a.Standing}
+	if reviews[key] == nil {
+		reviews[key] = profile.Review(a.Rules(), gateway)
+		reviews[key].Refused = nil // The controller reports them.
 	}
-	return m.reviews[o][profile]
+	return reviews[key]
 }

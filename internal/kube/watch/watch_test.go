@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -23,6 +24,7 @@ import (
 	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/kube/api"
+	"github.com/dnsguard/dnsguard/internal/kube/egress"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -168,7 +170,7 @@ func (w *world) want(addr, want string) {
 		who := w.identifier.Identify(w.policy, engine.Client{Addr: netip.MustParseAddr(addr)})
 		got := who.Agent
 		switch {
-		case who.Pending:
+		case who.Why != verdict.Rule{}:
 			got = who.Why.String()
 		case who.Profile != nil:
 			got += " " + who.Profile.Name
@@ -253,6 +255,32 @@ func TestAnEgressPolicyBindsOnlyThePodsThatItSelects(t *testing.T) {
 		w.policy = before
 		w.servers[policies].remove(edited)
 		w.want("10.0.0.1", "a/coder teams base")
+	})
+}
+
+func TestNoDenyRuleIsLostToTheBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, teams).start()
+		w.servers[pods].put(running("a/coder", "coder", "10.0.0.1"))
+		w.servers[pods].put(running("a/tester", "tester", "10.0.0.2"))
+		full := slices.Repeat([]string{"filler.example"}, api.MaxRules)
+		fill := func(spec api.EgressPolicySpec) {
+			for i := range egress.MaxRules / api.MaxRules {
+				w.servers[policies].put(&api.EgressPolicy{ObjectMeta: metaOf(fmt.Sprint("a/filler-", i)), Spec: spec})
+			}
+		}
+		last := policyFor("a/last", "coder", "one.example")
+		last.Spec.Deny = []string{"base.example"}
+		w.servers[policies].put(last)
+		w.want("10.0.0.1", "a/coder teams one")
+
+		fill(api.EgressPolicySpec{Allow: full})
+		w.want("10.0.0.1", "a/coder teams")
+		fill(api.EgressPolicySpec{Deny: full})
+		w.want("10.0.0.1", "pod closed: the deny rules of EgressPolicy/a/last are past the namespace's budget")
+		w.want("10.0.0.2", "a/tester teams base")
+		fill(api.EgressPolicySpec{})
+		w.want("10.0.0.1", "a/coder teams one")
 	})
 }
 

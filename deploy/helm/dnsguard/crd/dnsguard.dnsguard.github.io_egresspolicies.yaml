@@ -141,6 +141,9 @@ spec:
                 - message: operator is one of In, NotIn, Exists and DoesNotExist
                   rule: '!has(self.matchExpressions) || self.matchExpressions.all(e,
                     e.operator in [''In'', ''NotIn'', ''Exists'', ''DoesNotExist''])'
+                - message: at most 32 values in an expression
+                  rule: '!has(self.matchExpressions) || self.matchExpressions.all(e,
+                    !has(e.values) || size(e.values) <= 32)'
             type: object
           status:
             description: EgressPolicyStatus is what the guards make of the spec.

@@ -124,3 +124,12 @@ topologySpreadConstraints:
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* The newest version of MutatingAdmissionPolicy that the cluster serves, or nothing. */}}
+{{- define "dnsguard.mutationVersion" }}
+{{- $version := "" }}
+{{- range list "v1beta1" "v1" }}
+  {{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}{{ $version = . }}{{ end }}
+{{- end }}
+{{- $version }}
+{{- end }}

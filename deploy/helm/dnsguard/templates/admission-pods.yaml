@@ -5,10 +5,7 @@
 {{- $nameserver := first $plan.addresses }}
 {{- $accounts := list (include "dnsguard.name" .) (include "dnsguard.controllerName" .) }}
 {{- $notOurs := printf "request.namespace != %s || !(object.spec.?serviceAccountName.orValue('') in %s)" (toJson .Release.Namespace) (toJson $accounts) }}
-{{- $version := "" }}
-{{- range list "v1beta1" "v1" }}
-  {{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}{{ $version = . }}{{ end }}
-{{- end }}
+{{- $version := include "dnsguard.mutationVersion" . }}
 
 {{- if $version }}
 ---

@@ -55,7 +55,7 @@ subjects:
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace | quote }}}
 {{- end }}
 ---
-# For leader election. A rule for create cannot name its object.
+# For leader election, and to learn the date of the installation. A rule for create cannot name its object.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "dnsguard.controllerMetadata" . }}
@@ -70,6 +70,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [{{ $controller }}]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

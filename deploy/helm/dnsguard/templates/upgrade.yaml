@@ -20,8 +20,12 @@ kind: ConfigMap
 data: {{ toJson .data }}
 {{- end }}
 {{- end }}
-{{- range (lookup "networking.k8s.io/v1" "NetworkPolicy" "" "").items }}
+{{- range $policy := (lookup "networking.k8s.io/v1" "NetworkPolicy" "" "").items }}
 {{- $ours := hasSuffix (printf ".%s" (include "dnsguard.clusterName" $)) .metadata.name }}
+{{- /* Helm stops at an object that it does not own, and any team can make one with our name and its label. */}}
+{{- range $key, $value := dict "meta.helm.sh/release-name" $.Release.Name "meta.helm.sh/release-namespace" $.Release.Namespace }}
+  {{- $ours = and $ours (eq (dig "metadata" "annotations" $key "" $policy) $value) }}
+{{- end }}
 {{- if and $ours (eq (dig "metadata" "labels" "app.kubernetes.io/managed-by" "" .) "Helm") }}
 ---
 apiVersion: networking.k8s.io/v1
