@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/dnsguard/dnsguard/internal/kube/api"
-	"github.com/dnsguard/dnsguard/internal/kube/egress"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -53,7 +52,7 @@ func manifestFor(e *explanation, pod *core.Pod, advice []row) (manifest string, 
 		if e.profile.Ports().Contains(e.target.Port) {
 			rule = e.target.Name()
 		}
-		refused := e.profile.Review(policy.Request{Allow: []string{rule}}, egress.GatewayOf(e.settings.Config)).Refused
+		refused := e.profile.Review(policy.Request{Allow: []string{rule}}, e.settings.Config.GatewayRules()).Refused
 		if len(refused) == 0 {
 			text, err := yaml.Marshal(egressPolicyFor(pod, e.target, rule))
 			return "# To allow it, apply this:\n" + string(text), nil, err

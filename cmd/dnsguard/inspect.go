@@ -10,7 +10,6 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"k8s.io/client-go/rest"
 
-	"github.com/dnsguard/dnsguard/internal/kube/egress"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/service"
 	"github.com/dnsguard/dnsguard/internal/verdict"
@@ -82,15 +81,15 @@ func inspect(path string, resolves bool) (*inspection, error) {
 	return &inspection{ch, plan}, nil
 }
 
-// Lint returns how many rules the Corefile has, and what in it is probably not meant.
-func (in *inspection) Lint() (rules int, warnings []policy.Warning) {
+// Lint returns what in the Corefile is probably not meant.
+func (in *inspection) Lint() (warnings []policy.Warning) {
 	for i, p := range in.plan.Policies {
-		rules, warnings = rules+p.Len(), append(warnings, p.Lint()...)
-		if gateway := egress.GatewayOf(in.plan.Blocks[i].Config); gateway != nil {
+		warnings = append(warnings, p.Lint()...)
+		if gateway := in.plan.Blocks[i].Config.GatewayRules(); gateway != nil {
 			warnings = append(warnings, p.LintGateway(gateway)...)
 		}
 	}
-	return rules, append(warnings, in.chain.guards.Warnings...)
+	return append(warnings, in.chain.guards.Warnings...)
 }
 
 // Rules returns the rules that bind each profile, by its name; "" stands for a

@@ -37,7 +37,7 @@ func validate(args []string) int {
 	}
 	// Server blocks may share a list, whose rules and warnings count once.
 	rules := policy.CountRules(inspection.plan.Policies...)
-	_, warnings := inspection.Lint()
+	warnings := inspection.Lint()
 	seen := map[policy.Warning]bool{}
 	warnings = slices.DeleteFunc(warnings, func(w policy.Warning) bool {
 		repeated := seen[w]

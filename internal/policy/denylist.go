@@ -108,9 +108,6 @@ func (d *denyReader) readName(line, word, rest string, number int) error {
 	if err == nil {
 		return nil
 	}
-	if errors.Is(err, errMistypedAddress) && paddedAddress.MatchString(word) {
-		return tolerated{err}
-	}
 	for _, form := range otherForms {
 		if form.line.MatchString(line) {
 			return fmt.Errorf("%.80q is %s: download the list as names, as a hosts file or in Adblock form", line, form.name)
@@ -119,8 +116,14 @@ func (d *denyReader) readName(line, word, rest string, number int) error {
 	if rest != "" {
 		return errWords(line)
 	}
+	// Stored lists hold such addresses, and must go on loading.
+	isAddress := errors.Is(err, errMistypedAddress)
 	if addr, _, isRange := strings.Cut(word, "/"); isRange && verdict.Host(addr).Numeric() {
 		_, err = ParseCIDR(word)
+		isAddress = true
+	}
+	if isAddress {
+		return tolerated{err}
 	}
 	return err
 }
@@ -128,9 +131,6 @@ func (d *denyReader) readName(line, word, rest string, number int) error {
 var (
 	errMoreWords       = errors.New("more than one word")
 	errMistypedAddress = errors.New("is neither a name nor an address")
-
-	// paddedAddress is as some lists print addresses. C libraries read its numbers as octal, and people as decimal.
-	paddedAddress = regexp.MustCompile(`^(([01]\d\d|2[0-4]\d|25[0-5])(\.|$)){4}$`)
 )
 
 func errMistyped(word string) error {

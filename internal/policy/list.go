@@ -49,8 +49,8 @@ type List struct {
 	faults     int // the bad lines that are not tolerated
 }
 
-// tolerated is the error for a bad line of a hosts file or an Adblock list, whose own readers
-// pass over such lines. It is named, but refuses only a list that has no rule at all.
+// tolerated is the error for a bad address, or a bad line of a hosts file or an Adblock list, whose own
+// readers pass over such lines. It is named, but refuses only a list that has no rule at all.
 type tolerated struct{ error }
 
 // Skipped counts lines by why they deny nothing.

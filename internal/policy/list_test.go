@@ -144,7 +144,7 @@ func TestOneBadLineForEachFullThousand(t *testing.T) {
 func TestSlipsInPublishedFormsAreNamedAndTheRestLoads(t *testing.T) {
 	for _, slip := range []string{
 		"0.0.0.0 a..test", "0.0.0.0 a.test,b.test", "127.0.0.1 https://a.test/", "0.0.0.0 atest", "0.0.0.0 7", "0.0.0.0 8.8.8", "0.0.0.0 a..test last.test",
-		"8.8.8.8 scanner", "008.008.008.010", "||a..test^", "||203.0.113.256^", "! Title\n203.0.113.256", "! Title\n0.0.0 a.test",
+		"8.8.8.8 scanner", "008.008.008.010", "203.0.113.256", "8.8.8", "8.8.8.8/24", "||a..test^", "||203.0.113.256^", "! Title\n203.0.113.256", "! Title\n0.0.0 a.test",
 	} {
 		list, err := readList(true, slip+"\n0.0.0.0 last.test ; from github.com")
 		if err != nil || list.Len() != 1 || len(list.Typos) != 1 || list.Typos[0].At.Line != 1+strings.Count(slip, "\n") {
@@ -220,8 +220,7 @@ func TestBadLists(t *testing.T) {
 		{true, `local-data: "bad.test A 0.0.0.0"`, "Unbound"},
 		{true, `zone "bad.test" { type master; };`, "BIND"},
 		{true, "8.8.8.8/24", "write 8.8.8.0/24"},
-		{true, "a.test\n203.0.113.256", `list:2: "203.0.113.256" is neither a name nor an address`},
-		{true, "a.test\n8.8.8", `list:2: "8.8.8" is neither`},
+		{true, "203.0.113.256", `list:1: "203.0.113.256" is neither a name nor an address`},
 		{true, "8.8.8.0\t8.8.8.255\t24\t3049", "not read as a range"},
 		{true, "0.0.0.0 a..test", "list:1: "},
 		{false, "@gihtub", "@github"},

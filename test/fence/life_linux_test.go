@@ -151,7 +151,7 @@ func TestTheTableIsPutBack(t *testing.T) {
 		}
 		nft(t, edit)
 		rig.Eventually(t, "the repair after "+edit, func() bool { return metric(t, "repairs_total") > before })
-		wantClosed(t, "tcp 93.6.6.6:4443")
+		awaitClosed(t, "93.6.6.6:4443") // That count may be of a second repair for the edit before.
 		rig.Eventually(t, "the grant after "+edit, func() bool { return try("tcp", "93.0.0.1:4443") == nil })
 	}
 	resolve(t, "other.test")

@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/dnsguard/dnsguard/internal/config"
-	"github.com/dnsguard/dnsguard/internal/kube/egress"
 	"github.com/dnsguard/dnsguard/internal/lists"
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
@@ -26,7 +25,7 @@ type rules struct {
 }
 
 func loadRules(conf *config.Config) (*rules, error) {
-	r := &rules{spec: &conf.Policy, gateway: egress.GatewayOf(conf), lists: lists.New()}
+	r := &rules{spec: &conf.Policy, gateway: conf.GatewayRules(), lists: lists.New()}
 	for _, group := range r.spec.Groups() {
 		for _, use := range group.Lists {
 			if _, err := r.lists.Add(use.ListFile, nil); err != nil {

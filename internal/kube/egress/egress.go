@@ -12,7 +12,6 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/dnsguard/dnsguard/internal/config"
 	"github.com/dnsguard/dnsguard/internal/kube/api"
 	"github.com/dnsguard/dnsguard/internal/policy"
 )
@@ -50,12 +49,4 @@ func Read(p *api.EgressPolicy) *Object {
 	}
 	o.portRanges = slices.Collect(maps.Keys(ranges))
 	return o
-}
-
-// GatewayOf returns a config's gateway as the rules see it, or nil if it has none.
-func GatewayOf(conf *config.Config) *policy.Gateway {
-	if conf.Gateway == nil {
-		return nil
-	}
-	return &policy.Gateway{Ports: conf.Gateway.Ports, At: conf.Lines["gateway"]}
 }

@@ -25,7 +25,7 @@ type Identifier struct {
 
 // Identifier returns the identifier for a config.
 func (c *Cluster) Identifier(conf *config.Config, metadata Metadata) *Identifier {
-	i := &Identifier{cluster: c, gateway: egress.GatewayOf(conf), delegates: conf.Policy.Delegates()}
+	i := &Identifier{cluster: c, gateway: conf.GatewayRules(), delegates: conf.Policy.Delegates()}
 	for _, profile := range conf.Policy.Profiles {
 		if slices.ContainsFunc(profile.Labels, func(l policy.LabelMatch) bool { return !strings.HasPrefix(l.Label, config.PodPrefix) }) {
 			i.metadata = metadata
