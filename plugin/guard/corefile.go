@@ -2,6 +2,7 @@ package guard
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -44,7 +45,7 @@ func load(c *caddy.Controller, text caddy.Input, serverWatches bool) (*Corefile,
 		}
 	}
 	for _, l := range f.Listeners {
-		if err := l.check(); err != nil {
+		if err := cmp.Or(l.check(), l.checkSpellings()); err != nil {
 			return nil, Error(err)
 		}
 	}

@@ -2,9 +2,11 @@ package guard
 
 import (
 	"crypto/tls"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
@@ -30,7 +32,8 @@ type Listener struct {
 // zone is one key of a server block.
 type zone struct {
 	*dnsserver.Config
-	guard *Guard // nil if the block has none
+	guard  *Guard // nil if the block has none
+	server string // one of the listener's Servers
 }
 
 // listeners returns every listener of the Corefile. CoreDNS shows a plugin only
@@ -47,7 +50,7 @@ func listeners(c caddy.Controller, guards []*Guard) (all []*Listener, err error)
 			guard = guards[at]
 		}
 		for j := 0; key(i, j).Zone != "" && err == nil; j++ {
-			all, err = addZone(all, zone{key(i, j), guard})
+			all, err = addZone(all, zone{Config: key(i, j), guard: guard})
 		}
 	}
 	return all, err
@@ -69,9 +72,10 @@ func addZone(all []*Listener, z zone) ([]*Listener, error) {
 			i, all = len(all), append(all, &Listener{Transport: z.Transport, Addr: addr})
 		}
 		l := all[i]
+		z.server = z.Transport + "://" + tcp.String()
 		l.zones = append(l.zones, z)
-		if server := z.Transport + "://" + tcp.String(); !slices.Contains(l.Servers, server) {
-			l.Servers = append(l.Servers, server)
+		if !slices.Contains(l.Servers, z.server) {
+			l.Servers = append(l.Servers, z.server)
 		}
 	}
 	return all, nil
@@ -83,6 +87,32 @@ func (l *Listener) guard() *Guard {
 		if z.guard != nil {
 			return z.guard
 		}
+	}
+	return nil
+}
+
+// checkSpellings finds a block that would miss its queries. CoreDNS tells addresses apart by
+// how they are written, so it neither joins the zones of two spellings nor sees that they collide.
+func (l *Listener) checkSpellings() error {
+	type place struct {
+		block  *dnsserver.Config
+		server string
+	}
+	served, unfiltered := map[place]bool{}, map[string]*dnsserver.Config{}
+	for _, z := range l.zones {
+		served[place{z.Config, z.server}] = true
+	}
+	for _, z := range l.zones {
+		if slices.ContainsFunc(l.Servers, func(server string) bool { return !served[place{z.Config, server}] }) {
+			return fmt.Errorf("%s are one socket, on which the block for %s would miss queries: give the blocks on this port the same bind line, or none", strings.Join(l.Servers, " and "), z.Zone)
+		}
+		if len(z.FilterFuncs) > 0 {
+			continue
+		}
+		if first := unfiltered[z.Zone]; first != nil && first != z.Config {
+			return fmt.Errorf("two blocks serve %s on %s, and only one would get its queries: remove one, or give it another address", z.Zone, l.Addr)
+		}
+		unfiltered[z.Zone] = z.Config
 	}
 	return nil
 }
