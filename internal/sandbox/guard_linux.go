@@ -162,6 +162,7 @@ var errInitEnded = errors.New("the sandbox's first process ended early, and the 
 
 // Run starts the command and waits until it, and all that it started, has ended.
 // Meanwhile it passes signals on, and stops this process whenever the terminal stops the command.
+// Afterwards those signals have no effect on this process.
 func (s *Sandbox) Run() (Exit, error) {
 	job := newJob(s.link)
 	defer job.close()

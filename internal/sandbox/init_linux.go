@@ -7,7 +7,6 @@ import (
 	"math"
 	"os"
 	"strconv"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -77,8 +76,9 @@ func confine(l link) (message, error) {
 	if err != nil {
 		return message{}, err
 	}
-	go deliverSignals(pid, signals, messages)
-	return reap(l, pid)
+	stopped := make(chan bool)
+	go (&courier{command: pid, own: signals, unpaired: map[os.Signal]bool{}}).run(messages, stopped)
+	return reap(l, pid, stopped)
 }
 
 func receiveSpec(l link) (s spec, published *relays, err error) {
@@ -103,16 +103,20 @@ func receiveSpec(l link) (s spec, published *relays, err error) {
 }
 
 // reap collects orphans until the command ends, and then ends all other processes.
-func reap(l link, command int) (message, error) {
+// It tells stopped each time that the command stops or continues.
+func reap(l link, command int, stopped chan<- bool) (message, error) {
 	for {
 		var status unix.WaitStatus
-		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED, nil)
+		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED|unix.WCONTINUED, nil)
 		switch {
 		case err == unix.EINTR:
 		case err != nil:
 			return message{}, err
 		case pid != command:
+		case status.Continued():
+			stopped <- false
 		case status.Stopped():
+			stopped <- true
 			_ = l.send(message{kind: kindStopped, value: byte(status.StopSignal())})
 		case status.Signaled():
 			endAll()
@@ -132,42 +136,4 @@ func endAll() {
 			return
 		}
 	}
-}
-
-// pairingTime is how long a signal from the guard waits for init's own copy. The kernel sends
-// init's first, so this covers only a handler that is slow to be scheduled.
-const pairingTime = 50 * time.Millisecond
-
-// deliverSignals sends the command each signal that the guard got, unless the whole process group
-// got it: many programs take a second Ctrl-C for an order to quit at once.
-func deliverSignals(command int, own <-chan os.Signal, fromGuard <-chan message) {
-	unpaired := map[os.Signal]bool{}
-	for m := range fromGuard {
-		sig := syscall.Signal(m.value)
-		// Both may be sent SIGTERM by name, and to lose it is worse than to repeat it.
-		if sig != unix.SIGTERM && awaitSignal(sig, own, unpaired) {
-			// A group from outside the PID namespace has the number 0.
-			if group, _ := unix.Getpgid(command); group == 0 {
-				continue
-			}
-		}
-		_ = unix.Kill(command, sig)
-	}
-	// The guard is gone. With init, the kernel ends all in the namespace.
-	os.Exit(ExitFailed)
-}
-
-// awaitSignal reports whether init got sig too. It notes other signals in unpaired.
-func awaitSignal(sig os.Signal, own <-chan os.Signal, unpaired map[os.Signal]bool) bool {
-	timeout := time.After(pairingTime)
-	for !unpaired[sig] {
-		select {
-		case got := <-own:
-			unpaired[got] = true
-		case <-timeout:
-			return false
-		}
-	}
-	delete(unpaired, sig)
-	return true
 }

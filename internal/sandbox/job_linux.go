@@ -3,6 +3,7 @@ package sandbox
 import (
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 	"unsafe"
@@ -75,7 +76,26 @@ func (j *job) commandStopped(sig syscall.Signal) {
 		_ = unix.Kill(0, unix.SIGTSTP)
 		j.awaitSuspension(time.Second)
 	}
-	_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
+	j.stop()
+}
+
+// stop stops the guard until it gets a SIGCONT. Init has no process ID to send one to if the command
+// alone is continued or killed, so it gets a socket on which each write, and its closing, raises that signal.
+func (j *job) stop() {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err == nil {
+		defer unix.Close(pair[0])
+		for _, set := range [][2]int{{unix.F_SETOWN, os.Getpid()}, {unix.F_SETSIG, int(unix.SIGCONT)}, {unix.F_SETFL, unix.O_ASYNC}} {
+			_, _ = unix.FcntlInt(uintptr(pair[0]), set[0], set[1])
+		}
+		if j.link.send(message{kind: kindWaker, file: os.NewFile(uintptr(pair[1]), "waker")}) != nil {
+			return // The command has ended.
+		}
+	}
+	// Only a signal to this very thread is sure to take effect before the call returns.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGSTOP)
 }
 
 // awaitSuspension reports whether the guard has got a SIGTSTP too. One that it read only after
@@ -95,8 +115,8 @@ func (j *job) awaitSuspension(limit time.Duration) bool {
 
 // close takes the terminal back from a group that has ended with the sandbox. A shell in
 // there cannot return it, since the guard's group has no number in its PID namespace.
+// Signals stay caught, so that a second Ctrl-C cannot cost the last bytes and audit lines.
 func (j *job) close() {
-	signal.Stop(j.signals)
 	if j.terminal < 0 {
 		return
 	}

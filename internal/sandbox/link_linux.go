@@ -18,6 +18,7 @@ const (
 	kindSpec                // the file holds the spec
 	kindRun                 // start the command
 	kindSignal              // the guard got the signal in value
+	kindWaker               // the guard is stopping, and a write to the file continues it
 )
 
 // From init to the guard.

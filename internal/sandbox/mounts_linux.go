@@ -77,11 +77,16 @@ type folder struct {
 
 // socketFolders returns the folders to cover, each before those that may lie below it.
 func socketFolders(env []string) []folder {
-	tmux := filepath.Join(cmp.Or(getenv(env, "TMUX_TMPDIR"), "/tmp"), "tmux-"+strconv.Itoa(os.Getuid()))
-	paths := []string{"/run", "/var/run", "/tmp/.X11-unix", "/tmp/.ICE-unix", tmux}
+	const shared, private = fs.ModeSticky | 0o777, 0o700
+	tmux := "tmux-" + strconv.Itoa(os.Getuid())
+	paths := []string{
+		"/run", "/var/run", provide("/tmp/.X11-unix", shared), provide("/tmp/.ICE-unix", shared),
+		// A server that is started from another shell may not have the variable.
+		provide(filepath.Join("/tmp", tmux), private), provide(filepath.Join(cmp.Or(getenv(env, "TMUX_TMPDIR"), "/tmp"), tmux), private),
+	}
 	// Some set XDG_RUNTIME_DIR to /tmp or their home, which the command needs.
-	runtimeDir := getenv(env, "XDG_RUNTIME_DIR")
-	if info, err := os.Stat(runtimeDir); err == nil && info.Mode().Perm() == 0o700 && filepath.Clean(runtimeDir) != filepath.Clean(getenv(env, "HOME")) {
+	runtimeDir := provide(getenv(env, "XDG_RUNTIME_DIR"), private)
+	if info, err := os.Stat(runtimeDir); err == nil && info.Mode().Perm() == private && filepath.Clean(runtimeDir) != filepath.Clean(getenv(env, "HOME")) {
 		paths = append(paths, runtimeDir)
 	}
 	var folders []folder
@@ -93,6 +98,15 @@ func socketFolders(env []string) []folder {
 		}
 	}
 	return folders
+}
+
+// provide makes a missing folder on the host as its server would, and returns path. Only a folder
+// that exists can be covered, and a server that starts later takes the one that it finds.
+func provide(path string, mode fs.FileMode) string {
+	if _, covered := below("/run", path); !covered && filepath.IsAbs(path) && os.Mkdir(path, mode) == nil {
+		_ = os.Chmod(path, mode) // The umask has had its say.
+	}
+	return path
 }
 
 // cover puts an empty folder in f's place. Symbolic links stay, such as NixOS's /run/current-system.

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -40,6 +41,8 @@ const (
 	acceptPause = 50 * time.Millisecond
 	// lastAccept is how long a listener is given for its backlog once the command has ended.
 	lastAccept = 5 * time.Millisecond
+	// lastWrite is how long a side may take to accept what the other sent before its reset.
+	lastWrite = time.Second
 )
 
 // relays join each connection of listeners from the other network namespace to the same port on this one's loopback.
@@ -47,11 +50,15 @@ type relays struct {
 	listeners []*net.TCPListener
 	// commandListens says that the command is the server, and not the client.
 	commandListens bool
-	// unsent counts the accepting goroutines, and the connections on which the command's bytes may still come.
+	// running ends with the command.
+	running context.Context
+	end     context.CancelFunc
+	// unsent counts the accepting goroutines and the open connections.
 	unsent sync.WaitGroup
 }
 
 func (r *relays) start() {
+	r.running, r.end = context.WithCancel(context.Background())
 	for _, listener := range r.listeners {
 		r.unsent.Go(func() { r.accept(listener) })
 	}
@@ -59,6 +66,9 @@ func (r *relays) start() {
 
 // flush passes on what the command wrote before it ended, such as the page that ends a login, and closes the listeners.
 func (r *relays) flush() {
+	if r.end != nil {
+		r.end()
+	}
 	for _, listener := range r.listeners {
 		defer listener.Close()
 		_ = listener.SetDeadline(time.Now())
@@ -91,38 +101,49 @@ func (r *relays) accept(listener *net.TCPListener) {
 			time.Sleep(acceptPause)
 		default:
 			slots <- struct{}{}
-			r.unsent.Add(1)
-			go func() {
+			r.unsent.Go(func() {
 				r.relay(client, port)
 				<-slots
-			}()
+			})
 		}
 	}
 }
 
 func (r *relays) relay(client *net.TCPConn, port uint16) {
-	defer client.Close()
 	server, err := dialLoopback(port)
 	if err != nil {
 		_ = client.SetLinger(0) // A reset is the nearest to a refusal that is left.
-		r.unsent.Done()
+		_ = client.Close()
 		return
 	}
-	defer server.Close()
-	inside, outside := client, server
+	outside := server
 	if r.commandListens {
-		inside, outside = server, client
+		outside = client
 	}
-	var inward sync.WaitGroup
-	inward.Go(func() { copyAndEnd(inside, outside) })
-	copyAndEnd(outside, inside)
-	r.unsent.Done()
-	inward.Wait()
+	// Once the command has ended, nobody reads what comes from outside, so its end is not waited for.
+	defer context.AfterFunc(r.running, func() { _ = outside.CloseRead() })()
+	join(client, server)
 }
 
-func copyAndEnd(dst, src *net.TCPConn) {
-	_, _ = io.Copy(dst, src)
-	_ = dst.CloseWrite()
+// join copies both ways and closes both. It passes an orderly end on as a half-close, and any other as a reset.
+// Package proxy can do that too, but with its imports init would take over only after CoreDNS had been initialised.
+func join(a, b *net.TCPConn) {
+	var broken atomic.Bool
+	var halves sync.WaitGroup
+	for dst, src := range map[*net.TCPConn]*net.TCPConn{a: b, b: a} {
+		defer dst.Close()
+		halves.Go(func() {
+			if _, err := io.Copy(dst, src); err != nil {
+				// The other direction still delivers what has arrived, and then sees an end.
+				broken.Store(true)
+				_, _ = dst.SetLinger(0), src.SetLinger(0)
+				_, _ = dst.CloseRead(), src.SetWriteDeadline(time.Now().Add(lastWrite))
+			} else if !broken.Load() {
+				_ = dst.CloseWrite()
+			}
+		})
+	}
+	halves.Wait()
 }
 
 // dialLoopback tries both families, since a server on "localhost" may have bound either.

@@ -155,6 +155,16 @@ func TestNoUnixSocketGetsOut(t *testing.T) {
 	rig.Must(t, "chmod", "777", at("foreign/agent"))
 	closed = append(closed, at("alias/s"), at("control"), at("rel/s"), at("foreign/agent"))
 
+	t.Run("in a folder that is missing at the start", func(t *testing.T) {
+		s := h.startShell(t, "", "TMUX_TMPDIR="+h.home, "XDG_RUNTIME_DIR="+at("runtime"))
+		for folder, mode := range map[string]string{"/tmp/tmux-61234": "700", at("tmux-61234"): "700", at("runtime"): "700", "/tmp/.X11-unix": "1777", "/tmp/.ICE-unix": "1777"} {
+			h.sh(t, "mkdir -p -m "+mode+" "+folder+"; stat -c '%U %a' "+folder).want(0, "agent "+mode+"\n")
+			greet(t, "unix", folder+"/later")
+			h.sh(t, "probe hello unix "+folder+"/later").want(0)
+			s.do(t, "probe hello unix "+folder+"/later").want(1, "no such file")
+		}
+	})
+
 	t.Run("those that listen at the start", func(t *testing.T) {
 		s := h.startShell(t, "", env, "SSH_AUTH_SOCK="+at("foreign/agent"))
 		for _, path := range closed {

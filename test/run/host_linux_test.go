@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +24,7 @@ import (
 // user is who runs the sandboxes.
 const user = 61234
 
-// host is the test's namespace, set up as a user's machine. Its /run, resolver and network are the test's own.
+// host is the test's namespace, set up as a user's machine. Its /run, /tmp, resolver and network are the test's own.
 type host struct {
 	*sites.World
 	home string // the user's, and the working directory of every command
@@ -39,6 +40,7 @@ func newHost(tb testing.TB) *host {
 	if !rig.InNamespace(tb) {
 		return nil
 	}
+	hideTmp(tb)
 	h := &host{World: sites.New(tb), home: sites.OpenDir(tb)}
 	rig.Overlay(tb, "/etc/resolv.conf", "nameserver "+sites.Resolver+"\nsearch lan.example\n")
 	rig.Overlay(tb, "/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")
@@ -57,6 +59,27 @@ func newHost(tb testing.TB) *host {
 	rig.Must(tb, "env", "CGO_ENABLED=0", "go", "build", "-C", rig.Root(), "-ldflags=-s -w", "-o", bin, "./test/run/probe")
 	h.env = append(h.Env(), "HOME="+h.home, "LANG=C.UTF-8", "PATH="+rig.BinDir(tb)+":"+bin+":/usr/bin:/bin:/usr/sbin:/sbin:"+os.Getenv("PATH"))
 	return h
+}
+
+// hideTmp leaves in sight of the machine's /tmp only what the test is run from, since sandboxes make folders there.
+func hideTmp(tb testing.TB) {
+	tb.Helper()
+	old, err := os.Open("/tmp")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	defer old.Close()
+	named := strings.Join(append(os.Environ(), rig.Root(), os.Args[0]), ":")
+	rig.Must(tb, "mount", "-t", "tmpfs", "tmpfs", "/tmp")
+	for _, name := range regexp.MustCompile(`[=:]/tmp/([^/:]+)`).FindAllStringSubmatch(named, -1) {
+		from, to := fmt.Sprintf("/proc/self/fd/%d/%s", old.Fd(), name[1]), "/tmp/"+name[1]
+		if info, err := os.Stat(from); err != nil || !info.IsDir() || name[1] == fmt.Sprint("tmux-", os.Getuid()) || os.Mkdir(to, 0o755) != nil {
+			continue
+		}
+		if err := syscall.Mount(from, to, "", syscall.MS_BIND|syscall.MS_REC, ""); err != nil {
+			tb.Fatal(err)
+		}
+	}
 }
 
 // command returns a line of bash for the user to run, in a session of its own with no terminal.
