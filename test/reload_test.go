@@ -156,6 +156,56 @@ func TestReloadPluginStillWatchesAfterSIGUSR1(t *testing.T) {
 	rig.Eventually(t, "the new policy", func() bool { return reasonOf(g.Ask(t, "a.any.test", dns.TypeA)) == "domain_denied" })
 }
 
+func TestImportEditedDuringAReloadIsLoaded(t *testing.T) {
+	g := rig.StartGuard(t, rig.NewUpstream(t, anyHost), "guard")
+	// The hosts plugin holds the reload up for as long as its file, a named pipe, has a writer.
+	pipe := filepath.Join(g.Dir, "hosts")
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	rig.WriteFile(t, g.Dir, "rules", "guard\nhosts hosts {\nreload 0s\nfallthrough\n}\n")
+	rig.WriteFile(t, g.Dir, "Corefile", g.Block("reload 2s 0s\nimport rules"))
+	if err := g.Cmd.Process.Signal(syscall.SIGUSR1); err != nil {
+		t.Fatal(err)
+	}
+	var writer *os.File
+	rig.Eventually(t, "the reload to open the pipe", func() bool {
+		writer, _ = os.OpenFile(pipe, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		return writer != nil
+	})
+	rig.WriteFile(t, g.Dir, "rules", "guard {\ndeny any.test\n}\n")
+	_, _ = os.Remove(pipe), writer.Close()
+	rig.Eventually(t, "the edit", func() bool { return reasonOf(g.Ask(t, "a.any.test", dns.TypeA)) == "domain_denied" })
+}
+
+func TestReloadRefusesBlocksThatSpellOneAddressDifferently(t *testing.T) {
+	if !rig.InNamespace(t) {
+		return
+	}
+	g := rig.StartGuard(t, rig.NewUpstream(t, anyHost), "guard")
+	block := func(zone, bind, rule string) string {
+		return fmt.Sprintf("%s:1053 {\n%s\nguard {\n%s\n}\nforward . %s\n}\n", zone, bind, rule, g.Upstream)
+	}
+	for _, c := range []struct{ rootBind, zone, bind, want string }{
+		{"bind 0.0.0.0", ".", "bind ::", "the same bind line"},
+		{"", "a.any.test", "bind 0.0.0.0", "the same bind line"},
+		{"bind 0.0.0.0 ::", "a.any.test", "bind ::", "the same bind line"},
+		{"bind 127.0.0.1", ".", "bind ::ffff:127.0.0.1", "two blocks serve ."},
+	} {
+		seen := len(g.Output())
+		if g.Reload(t, block(".", c.rootBind, "")+block(c.zone, c.bind, "unlisted deny")) || !strings.Contains(g.Output()[seen:], c.want) {
+			t.Errorf("%+v: %s", c, g.Output()[seen:])
+		}
+	}
+	if !g.Reload(t, block(".", "bind 0.0.0.0 ::", "")+block("a.any.test", "bind :: 0.0.0.0", "unlisted deny")) {
+		t.Fatal("blocks with the same addresses were refused")
+	}
+	g.Addr = "127.0.0.1:1053"
+	if denied, allowed := g.Ask(t, "a.any.test", dns.TypeA), g.Ask(t, "b.any.test", dns.TypeA); len(denied.Answer) != 0 || len(allowed.Answer) != 1 {
+		t.Errorf("got\n%s\n%s", denied, allowed)
+	}
+}
+
 func TestUnreadOutputHoldsUpNeitherReloadNorExit(t *testing.T) {
 	g := &rig.Guard{Addr: rig.FreeAddr(t), Dir: t.TempDir(), Upstream: rig.NewUpstream(t, anyHost).Addr}
 	unread, output, err := os.Pipe()

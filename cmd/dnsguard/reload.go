@@ -55,13 +55,16 @@ type corefileWatcher struct {
 	seen     string        // the hash of what was last tried
 }
 
-func (w *corefileWatcher) follow(ch *chain) {
+// follow watches for edits since hash, which was taken before ch was loaded.
+func (w *corefileWatcher) follow(ch *chain, hash string) {
 	w.interval, _ = ch.controller.Get(reloadIntervalKey{}).(time.Duration)
-	w.seen, _ = hashCorefile(ch.text) // It has just been parsed. An import that broke since then counts as an edit.
+	if w.seen, _ = hashCorefile(ch.text); w.seen != hash {
+		w.seen = "" // An import changed during the load, so ch may have either version.
+	}
 	reloadVersion.Reset()
 	if w.interval > 0 {
-		reloadVersion.WithLabelValues("sha512", w.seen).Set(1)
-		reloadLog.Infof("Running configuration SHA512 = %s", w.seen)
+		reloadVersion.WithLabelValues("sha512", hash).Set(1)
+		reloadLog.Infof("Running configuration SHA512 = %s", hash)
 	}
 }
 

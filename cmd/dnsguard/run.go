@@ -65,7 +65,7 @@ func (o *runOptions) flags() *flag.FlagSet {
 	}
 	line(allowFlag, "allow a `RULE`: a name, NAME:PORTS or @preset; repeat it")
 	line(allowFileFlag, "allow the rules in a list `FILE`, which is read once")
-	line(ruleLineFlag, "add any `LINE` of the guard block, such as 'allow_private db.corp:5432 10.20.0.0/24'")
+	line(ruleLineFlag, "add any other rule or setting as a `LINE`, such as 'allow_private db.corp:5432 10.20.0.0/24'")
 	file(&o.conf, "conf", "take the guard and upstream of a Corefile `FILE`; none of its listeners is opened")
 	file(&o.learn, "learn", "allow any public host on any port, then add the rules that the run needed to `FILE`")
 	port(&o.sandbox.HostPorts, "host-port", "127.0.0.1:`PORT` inside leads to the host's (a local model server)")

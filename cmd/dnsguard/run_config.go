@@ -13,6 +13,7 @@ import (
 
 	"github.com/dnsguard/dnsguard/internal/audit"
 	"github.com/dnsguard/dnsguard/internal/config"
+	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/sandbox"
 	"github.com/dnsguard/dnsguard/internal/service"
 	"github.com/dnsguard/dnsguard/internal/upstream"
@@ -32,7 +33,7 @@ type ruleFlag struct{ name, value string }
 var listenerWords = []string{"fence", "allow_metadata", "proxy", "gateway"}
 
 // sandboxProxy is where the command finds the guard's HTTP proxy.
-var sandboxProxy = netip.AddrPortFrom(sandboxClient, sandbox.ProxyPort)
+var sandboxProxy = netip.AddrPortFrom(engine.SandboxClient, sandbox.ProxyPort)
 
 // line returns what the flag stands for. It is the nth of its name.
 func (f ruleFlag) line(nth int) (*config.Line, error) {

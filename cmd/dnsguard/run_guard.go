@@ -2,9 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -13,6 +13,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/dnsguard/dnsguard/internal/control"
+	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/fastpath"
 	"github.com/dnsguard/dnsguard/internal/policy"
 	"github.com/dnsguard/dnsguard/internal/proxy"
@@ -20,9 +21,6 @@ import (
 	"github.com/dnsguard/dnsguard/internal/service"
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
-
-// sandboxClient is the client of every connection from the sandbox, in either family.
-var sandboxClient = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // runGuard is the guard of one sandbox.
 type runGuard struct {
@@ -32,7 +30,7 @@ type runGuard struct {
 	record        *runRecord
 	learnFile     *os.File // nil without -learn
 	openByDefault bool     // the first allow rule would deny every other name
-	dns           []*fastpath.Listener
+	dns           sockets
 	proxies       []io.Closer
 
 	mu     sync.Mutex
@@ -73,21 +71,15 @@ func newRunGuard(o *runOptions) (g *runGuard, err error) {
 }
 
 func (g *runGuard) serve(l sandbox.Listeners) error {
-	handler := g.dnsHandler()
-	for i := range l.DNSStreams {
-		listener, err := fastpath.New(l.DNSStreams[i], l.DNSPackets[i])
-		if err != nil {
-			return err
-		}
-		listener.Use(handler)
-		g.dns = append(g.dns, listener)
+	if err := g.dns.adopt(l.DNSStreams, l.DNSPackets, g.dnsHandler()); err != nil {
+		return err
 	}
 	for _, listener := range l.Redirected {
-		g.service.ServeProxy(listener, proxy.Entrance{Way: verdict.WayRun, Client: sandboxClient})
+		g.service.ServeProxy(listener, proxy.Entrance{Way: verdict.WayRun, Client: engine.SandboxClient})
 		g.proxies = append(g.proxies, listener)
 	}
 	for _, listener := range l.Proxy {
-		g.service.ServeProxy(listener, proxy.Entrance{Way: verdict.WayProxy, Client: sandboxClient})
+		g.service.ServeProxy(listener, proxy.Entrance{Way: verdict.WayProxy, Client: engine.SandboxClient})
 		g.proxies = append(g.proxies, listener)
 	}
 	return nil
@@ -122,6 +114,10 @@ func (g *runGuard) allow(rules []string) error {
 		if err != nil {
 			return err
 		}
+		// A preset is of use as long as one of its names opens.
+		if !slices.ContainsFunc(patterns, func(p policy.Pattern) bool { return g.checkWidening(p) == nil }) {
+			return fmt.Errorf("no rule was added, since %s would stay blocked: %w", rule, g.checkWidening(patterns[0]))
+		}
 		added = append(added, patterns...)
 	}
 	set := new(policy.AllowSet)
@@ -142,6 +138,19 @@ func (g *runGuard) allow(rules []string) error {
 	return nil
 }
 
+// checkWidening returns the reason why adding a pattern would not open it, or nil.
+func (g *runGuard) checkWidening(pattern policy.Pattern) error {
+	guard := g.service.GuardFor(string(pattern.Sample()))
+	if guard == nil {
+		return errors.New("no block of the Corefile serves it")
+	}
+	profile := guard.Settings().Identify(engine.Client{Addr: engine.SandboxClient}).Profile
+	if profile == nil {
+		return fmt.Errorf("no profile matches the command, which is the client %s", engine.SandboxClient)
+	}
+	return profile.CheckWidening(pattern)
+}
+
 // close ends the guard once the command has. Every decision is in the record when it returns.
 func (g *runGuard) close() {
 	g.mu.Lock()
@@ -149,10 +158,8 @@ func (g *runGuard) close() {
 	g.blocks = nil
 	ctx, cancel := context.WithTimeout(context.Background(), sandbox.FlushTime)
 	defer cancel()
-	for _, listener := range g.dns {
-		listener.Close(0)
-	}
 	g.service.Flush(ctx)
+	g.dns.shutDown(g.service) // It may abort resolutions, which the last connections still needed.
 	for _, listener := range g.proxies {
 		_ = listener.Close()
 	}

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -134,49 +132,5 @@ func (r *runRecord) printSummary(w io.Writer, openByDefault bool) {
 	}
 	if openByDefault && slices.ContainsFunc(blocked, func(s suggest.Suggestion) bool { return s.Directive == verdict.RuleAllow }) {
 		fmt.Fprintln(w, "The first -allow denies every other host. To open a port on all hosts instead: -rule 'ports 80,443,PORT'")
-	}
-}
-
-// appendRules adds to a list file the rules that the run needed and did not have, and returns them.
-func (r *runRecord) appendRules(file *os.File) (rules []string, err error) {
-	needed, err := r.suggestions(func(s suggest.Suggestion) bool { return s.Resolved })
-	for _, s := range needed {
-		if s.Ready {
-			rules = append(rules, s.Args)
-		}
-	}
-	if err != nil || len(needed) == 0 {
-		return nil, err
-	}
-	var text bytes.Buffer
-	if !endsLine(file) {
-		text.WriteByte('\n')
-	}
-	if err := suggest.List.Print(&text, suggest.Result{Suggestions: needed}); err != nil {
-		return nil, err
-	}
-	// One write, since several runs may learn into one file.
-	if _, err := text.WriteTo(file); err != nil {
-		return nil, err
-	}
-	return rules, file.Close()
-}
-
-// endsLine reports whether a file is empty or ends in a newline.
-func endsLine(file *os.File) bool {
-	size, _ := file.Seek(0, io.SeekEnd)
-	last := []byte{'\n'}
-	_, _ = file.ReadAt(last, max(0, size-1))
-	return last[0] == '\n'
-}
-
-func printLearned(w io.Writer, rules []string, path string) {
-	if len(rules) == 0 {
-		fmt.Fprintf(w, "dnsguard added no rule to %s\n", path)
-		return
-	}
-	fmt.Fprintf(w, "dnsguard added %s to %s. The command chose them, so read them before you use -allow-file:\n", english.Plural(len(rules), "rule", ""), path)
-	for _, rule := range rules[:min(len(rules), maxSummary)] {
-		fmt.Fprintln(w, " ", rule)
 	}
 }

@@ -82,6 +82,7 @@ func (s *server) load() error {
 	if err != nil {
 		return err
 	}
+	hash, _ := hashCorefile(text) // loadChain reports what is wrong.
 	next, err := loadChain(text)
 	if err != nil {
 		return err
@@ -93,7 +94,7 @@ func (s *server) load() error {
 	}
 	old, oldSockets := s.chain, s.sockets
 	s.chain, s.sockets = next, nextSockets
-	s.watcher.follow(next)
+	s.watcher.follow(next, hash)
 	caddy.EmitEvent(caddy.InstanceStartupEvent, next.instance) // The tls plugin waits for it to renew certificates.
 	if len(next.guards.Blocks) == 0 {
 		clog.Warning(`The Corefile has no guard, so nothing is judged: add the line "guard" to its server block`)
@@ -158,13 +159,8 @@ func (s *server) drainConnections(exit <-chan os.Signal) {
 // shutDown runs the final steps first, so that everything still works during health's lameduck.
 func (s *server) shutDown() error {
 	clog.Info("Shutting down")
-	err, none := s.chain.end(), new(sockets)
-	s.sockets.stopReading(none)
-	if !s.sockets.drain(exitDrain) {
-		s.service.Abort()
-		s.sockets.drain(exitDrain / 10)
-	}
-	s.sockets.close(none, exitDrain/4)
+	err := s.chain.end()
+	s.sockets.shutDown(s.service)
 	s.service.Close()
 	return errors.Join(err, s.chain.stop())
 }

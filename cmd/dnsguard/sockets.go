@@ -18,6 +18,7 @@ import (
 	"github.com/coredns/coredns/plugin/pkg/transport"
 
 	"github.com/dnsguard/dnsguard/internal/fastpath"
+	"github.com/dnsguard/dnsguard/internal/service"
 	"github.com/dnsguard/dnsguard/plugin/guard"
 )
 
@@ -125,6 +126,20 @@ func (s *sockets) serve(ch *chain) {
 	}
 }
 
+// adopt has h serve plain DNS on sockets that are bound already.
+func (s *sockets) adopt(streams []*net.TCPListener, packets []*net.UDPConn, h *fastpath.Handler) error {
+	s.kept, s.handlers = map[endpoint]*fastpath.Listener{}, []*fastpath.Handler{h}
+	for i, stream := range streams {
+		listener, err := fastpath.New(stream, packets[i])
+		if err != nil {
+			return err
+		}
+		s.kept[endpoint{transport.DNS, stream.Addr().(*net.TCPAddr).AddrPort()}] = listener
+		listener.Use(h)
+	}
+	return nil
+}
+
 // stopReading takes no more queries on the sockets that next does not keep.
 func (s *sockets) stopReading(next *sockets) {
 	for at, listener := range s.kept {
@@ -156,6 +171,17 @@ func (s *sockets) close(next *sockets, timeout time.Duration) {
 		closed.Go(other.close)
 	}
 	closed.Wait()
+}
+
+// shutDown closes every socket, once guards have answered and recorded the queries under way.
+func (s *sockets) shutDown(guards *service.Service) {
+	none := new(sockets)
+	s.stopReading(none)
+	if !s.drain(exitDrain) {
+		guards.Abort()
+		s.drain(exitDrain / 10)
+	}
+	s.close(none, exitDrain/4)
 }
 
 // close also closes the sockets, since Stop misses a server that is still starting.

@@ -71,8 +71,7 @@ func watchSandbox(box control.Sandbox) error {
 			events <- event
 		}
 	}()
-	onTerminal := term.IsTerminal(syscall.Stdout)
-	w := &watcher{box: box, interactive: onTerminal && term.IsTerminal(syscall.Stdin), colour: onTerminal && os.Getenv("NO_COLOR") == ""}
+	w := &watcher{box: box, interactive: term.IsTerminal(syscall.Stdout) && term.IsTerminal(syscall.Stdin), colour: wantsColour()}
 	keys, ending := make(chan byte), make(chan os.Signal, 1)
 	if w.interactive {
 		signal.Notify(ending, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
@@ -102,6 +101,11 @@ func watchSandbox(box control.Sandbox) error {
 			return nil
 		}
 	}
+}
+
+// wantsColour reports whether standard output may be coloured.
+func wantsColour() bool {
+	return term.IsTerminal(syscall.Stdout) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
 // readKeys passes on single presses only. An arrow key or a paste arrives as several bytes, some of which are offerKeys.

@@ -68,16 +68,14 @@ func (e *Engine) Given(client, addr netip.Addr, port uint16, now time.Time) (g *
 }
 
 // Regrant returns the addresses and ports that these settings would give for a grant's records.
-// Behind a fence all profiles have the same rules; a sandbox's clients are on loopback.
+// Behind a fence all profiles have the same rules.
 func (s *Settings) Regrant(g *grants.Grant) ([]netip.Addr, verdict.Ports) {
 	profile := s.Policy.Profiles[0]
 	switch {
 	case s.grantee(g.Client) != g.Client || !g.Client.IsValid() && !s.intercepted():
 		return nil, nil
-	case g.Client.IsValid():
+	case g.Client.IsValid(), s.Config.Sandbox:
 		profile = s.Identify(Client{Addr: g.Client}).Profile
-	case s.Config.Sandbox:
-		profile = s.Identify(Client{Addr: netip.AddrFrom4([4]byte{127, 0, 0, 1})}).Profile
 	}
 	if profile == nil {
 		return nil, nil

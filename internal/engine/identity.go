@@ -16,6 +16,9 @@ const (
 	maxUnidentified = 4096
 )
 
+// SandboxClient is the client that a sandbox's command is judged as, whichever of its addresses it asks from.
+var SandboxClient = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
 // Client is who a question comes from.
 type Client struct {
 	Addr netip.Addr
@@ -58,6 +61,9 @@ func (s *Settings) NamesService(host verdict.Host) bool {
 
 // Identify returns who a client is.
 func (s *Settings) Identify(client Client) (who Identity) {
+	if s.Config.Sandbox {
+		client.Addr = SandboxClient
+	}
 	switch {
 	case client.As != nil:
 		who = *client.As

@@ -30,6 +30,7 @@ type Profile struct {
 	portsRule    verdict.Rule
 	delegation   *delegation
 	added        []*AllowSet // from EgressPolicies, or a Widening
+	widened      bool        // added is a Widening's
 	learning     bool
 	soleHosts    *sync.Map // SoleHost's results, by port
 }
@@ -102,8 +103,10 @@ func (p *Profile) JudgeName(host verdict.Host, port uint16, r *Ruling) {
 		p.judgeUnlisted(host, r)
 	}
 	// These come after unlisted, so that they add ports to a name and take none away.
-	for _, set := range p.added {
-		set.match(host, func(rule *allowRule) { r.extend(rule.rule(), rule.portsOr(p.ports), port) })
+	if !p.widened || p.privateRule(host) == nil {
+		for _, set := range p.added {
+			set.match(host, func(rule *allowRule) { r.extend(rule.rule(), rule.portsOr(p.ports), port) })
+		}
 	}
 	p.judgePort(port, r)
 	if p.learning {

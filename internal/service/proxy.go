@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/dnsguard/dnsguard/internal/audit"
 	"github.com/dnsguard/dnsguard/internal/engine"
 	"github.com/dnsguard/dnsguard/internal/proxy"
@@ -85,7 +87,13 @@ func (c *connectionGuard) guardFor(name string) (g *Guard, inZone bool) {
 	if owner < 0 {
 		return nil, false
 	}
-	if i := st.blocks.neighbourFor(owner, name); i >= 0 {
+	var i int
+	if st.blocks.sandboxed() {
+		i = st.blocks.indexFor(dns.Fqdn(name)) // A sandbox's queries reach every block, whatever its address.
+	} else {
+		i = st.blocks.neighbourFor(owner, name)
+	}
+	if i >= 0 {
 		return st.guards[i], true
 	}
 	return st.guards[owner], false

@@ -2,10 +2,14 @@ package run
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/miekg/dns"
 
 	"github.com/dnsguard/dnsguard/test/rig"
 	"github.com/dnsguard/dnsguard/test/sites"
@@ -16,7 +20,7 @@ func TestFlags(t *testing.T) {
 	if h == nil {
 		return
 	}
-	rig.Need(t, "curl", "dig")
+	rig.Need(t, "curl", "dig", "python3")
 	t.Run("with no rule, any public host is allowed", func(t *testing.T) {
 		s := h.startShell(t, "")
 		s.do(t, "probe get https://ok.example/ && probe get http://other.example/ && probe lookup ok.example").want(0, sites.Shared4, sites.Shared6)
@@ -69,6 +73,42 @@ func TestFlags(t *testing.T) {
 		}
 	})
 
+	t.Run("-conf has one block judge a name's query and its connection", func(t *testing.T) {
+		block := func(key, rules string) string {
+			return key + " {\nguard {\n" + rules + "\n}\nforward . " + sites.Resolver + "\n}\n"
+		}
+		rig.WriteFile(t, h.home, "ports", block(".:5300", "deny ok.example")+block("ok.example:5301", "")+block("other.example:5301", "unlisted deny"))
+		s := h.startShell(t, "-conf ports")
+		s.do(t, "probe get https://ok.example/").want(0)
+		s.do(t, "probe lookup other.example").want(1)
+		s.do(t, "curl -sS --connect-to ::"+sites.Shared4+": https://other.example/").want(35)
+
+		rig.WriteFile(t, h.home, "profiles", block("example", "profile own {\nfrom 127.0.0.1\nallow ok.example\n}"))
+		s = h.startShell(t, "-conf profiles")
+		s.do(t, "dig +short @::1 ok.example").want(0, sites.Shared4)
+		h.sh(t, fmt.Sprint("dnsguard allow other.test -id ", s.id)).want(1, "no block")
+	})
+
+	t.Run("-host-port and -publish pass a reset on", func(t *testing.T) {
+		listener, err := net.Listen("tcp", "127.0.0.1:11437")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer listener.Close()
+		go func() {
+			if conn, err := listener.Accept(); err == nil {
+				_, _ = conn.Read(make([]byte, 1))
+				_ = conn.(*net.TCPConn).SetLinger(0)
+				_ = conn.Close()
+			}
+		}()
+		s := h.startShell(t, "-host-port 11437 -publish 3003")
+		s.do(t, "exec 3<>/dev/tcp/127.0.0.1/11437; echo >&3; cat <&3").want(1, "reset")
+		// To close with a byte unread is a reset.
+		s.do(t, `exec 4< <(python3 -uc 'import socket; l = socket.create_server(("127.0.0.1", 3003)); print(); l.accept()[0].recv(1, socket.MSG_PEEK)'); read <&4`).want(0)
+		h.sh(t, "exec 3<>/dev/tcp/127.0.0.1/3003; echo >&3; cat <&3").want(1, "reset")
+	})
+
 	t.Run("-host-port and -publish", func(t *testing.T) {
 		greet(t, "tcp", "127.0.0.1:11434")
 		greet(t, "tcp", "[::1]:11435")
@@ -86,6 +126,28 @@ func TestFlags(t *testing.T) {
 	t.Run("-audit", func(t *testing.T) {
 		h.sh(t, "dnsguard run -quiet -allow ok.example -audit log -- sh -c 'probe get https://ok.example/; ! probe lookup other.example'").want(0).wantNo(`"verdict"`, "blocked")
 		h.sh(t, "cat log").want(0, `"protocol":"tls"`, `"host":"other.example"`, `"event":"traffic"`)
+	})
+
+	t.Run("-audit has a query that is still upstream at the end, whatever signals come", func(t *testing.T) {
+		h.SetScript(func(*dns.Msg, *dns.Msg, bool) *dns.Msg { return nil })
+		defer h.SetScript(nil)
+		for host, signals := range map[string][]syscall.Signal{"late.example": nil, "later.example": {syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}} {
+			s := h.startShell(t, "-audit late -rule 'timeout 1m'")
+			s.do(t, "dig "+host+" &").want(0)
+			rig.Eventually(t, "the query", func() bool { return h.asked(host) })
+			first := descendants(s.id)[0]
+			_, _ = io.WriteString(s.input, "exit 7\n")
+			rig.Eventually(t, "the command to end", func() bool { return isDead(first) })
+			rig.Eventually(t, "the guard to end", func() bool {
+				for _, sig := range signals {
+					_ = s.Cmd.Process.Signal(sig)
+				}
+				return s.Exited()
+			})
+			if log := read(t, h.home+"/late"); !strings.Contains(log, `"host":"`+host+`"`) || s.Cmd.ProcessState.ExitCode() != 7 {
+				t.Errorf("%s: it ended with %v, and the log is:\n%s", host, s.Cmd.ProcessState, log)
+			}
+		}
 	})
 
 	t.Run("a proxy variable becomes via", func(t *testing.T) {
@@ -153,6 +215,10 @@ func TestFromBlockedToAllowed(t *testing.T) {
 		if again := read(t, h.home+"/rules"); again != learned {
 			t.Errorf("a second run made it:\n%s", again)
 		}
+		h.sh(t, "dnsguard run -learn rules -- probe hello tcp ok.example:7000").want(0, "added 1 rule")
+		if more := read(t, h.home+"/rules"); strings.Count(more, "chose these names") != 1 || strings.Contains(more, "unlisted") || !strings.Contains(more, "\nok.example:7000") {
+			t.Errorf("a third run made it:\n%s", more)
+		}
 	})
 
 	t.Run("-learn opens nothing private or denied", func(t *testing.T) {
@@ -165,7 +231,7 @@ func TestFromBlockedToAllowed(t *testing.T) {
 	})
 
 	t.Run("allow takes effect at once, although the command asked before", func(t *testing.T) {
-		s := h.startShell(t, "-allow ssh.example -rule 'deny other.example'")
+		s := h.startShell(t, "-allow ssh.example -rule 'deny other.example github.com'")
 		watch := rig.Spawn(t, h.command("exec dnsguard watch"))
 		watch.Await(t, "Watching")
 		// A client that caches the refusal keeps it for a second at most.
@@ -174,9 +240,10 @@ func TestFromBlockedToAllowed(t *testing.T) {
 		}
 		s.do(t, "probe hello tcp ssh.example:22").want(1)
 		h.sh(t, "dnsguard allow ok.example 'bad name'").want(1, "bad name")
+		h.sh(t, "dnsguard allow ok.example other.example").want(1, "other.example would stay blocked", "deny other.example")
 		s.do(t, "probe get https://ok.example/").want(1)
 
-		h.sh(t, "dnsguard allow ok.example ssh.example:22 other.example db.corp.example @github").want(0)
+		h.sh(t, "dnsguard allow ok.example ssh.example:22 '*.example' db.corp.example @github").want(0)
 		// The address is the one from before, with no new query.
 		s.do(t, "probe hello tcp "+sites.SSHAddr+":22 && probe get https://ok.example/").want(0)
 		s.do(t, "probe lookup other.example || probe lookup db.corp.example").want(1)
@@ -185,6 +252,15 @@ func TestFromBlockedToAllowed(t *testing.T) {
 		if out := watch.Output(); !regexp.MustCompile(`(?s)deny +tcp +ssh.example:22 +port_not_allowed\n.*allow +tls +ok.example:443`).MatchString(out) || strings.Contains(out, "\x1b") {
 			t.Errorf("watch printed:\n%s", out)
 		}
+	})
+
+	t.Run("allow opens no port of a private host", func(t *testing.T) {
+		s := h.startShell(t, "-rule 'allow_private db.corp.example:443 10.9.0.0/24'")
+		h.sh(t, "dnsguard allow db.corp.example:7000").want(1, "would stay blocked", "add port 7000")
+		h.sh(t, "dnsguard allow db.corp.example:443 '**.example:7000'").want(0)
+		s.do(t, "probe get https://db.corp.example/ && probe hello tcp ok.example:7000").want(0)
+		s.do(t, "probe hello tcp db.corp.example:7000").want(1)
+		s.end(t).want(0)
 	})
 
 	t.Run("with several sandboxes, allow lists them", func(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/dnsguard/dnsguard/test/rig"
@@ -131,6 +132,27 @@ func TestInATerminal(t *testing.T) {
 		})
 	}
 
+	t.Run("the guard goes on when the command alone is continued or killed", func(t *testing.T) {
+		term := h.newTerminal(t)
+		term.enter(`dnsguard run -- sh -c 'echo round$((1+1)); exec sleep 600'`)
+		term.await("round2")
+		all := term.processes()
+		guard, command := all[0], all[len(all)-1]
+		_ = syscall.Kill(command, syscall.SIGSTOP)
+		term.await("Stopped")
+		_ = syscall.Kill(command, syscall.SIGCONT)
+		rig.Eventually(t, "the guard to continue", func() bool { return state(guard) != "T" })
+		h.sh(t, "dnsguard allow ok.example").want(0)
+
+		term.enter("clear; fg")
+		rig.Eventually(t, "the job to be in the foreground", func() bool { return !strings.Contains(term.screen(), "Stopped") })
+		term.await("sleep 600")
+		term.do("send-keys C-z")
+		term.await("Stopped")
+		_ = syscall.Kill(command, syscall.SIGKILL)
+		rig.Eventually(t, "the guard to end", func() bool { return isDead(guard) })
+	})
+
 	t.Run("Ctrl-C ends the command, and the loop around it", func(t *testing.T) {
 		term := h.newTerminal(t)
 		term.enter(`bash -c 'for i in 1 2; do dnsguard run -- sh -c "echo round $i; exec sleep 600"; done'`)
@@ -186,5 +208,17 @@ func TestInATerminal(t *testing.T) {
 		s.do(t, "probe get https://other.example/").want(1)
 		term.do("send-keys q")
 		term.awaitPrompt()
+
+		for kind, want := range map[string]bool{"xterm": true, "dumb": false} {
+			term.enter(fmt.Sprint("clear; TERM=", kind, " dnsguard watch -id ", s.id))
+			term.await("[1] allow other.example\n")
+			if got := strings.Contains(term.do("capture-pane -e -p"), "\x1b["); got != want {
+				t.Errorf("TERM=%s: colour is %v", kind, got)
+			}
+			term.do("send-keys q")
+			term.awaitPrompt()
+			term.enter("clear")
+			rig.Eventually(t, "an empty screen", func() bool { return strings.TrimSpace(term.screen()) == prompt })
+		}
 	})
 }
