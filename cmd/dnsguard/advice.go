@@ -104,14 +104,23 @@ func adviseName(e *explanation) (rows []row) {
 	if name := presetWith(e.target); name != "" {
 		rows = append(rows, note(fmt.Sprintf("the preset %s has this host, and those that go with it", name)))
 	}
-	if gateway, port := e.settings.Config.GatewayRules(), e.target.Port; gateway != nil && !e.profile.Direct && port != 0 && !verdict.IsWebPort(port) {
-		if other, several := e.profile.SoleHost(port); !gateway.Ports.Contains(port) {
-			rows = append(rows, adviseGateway(e, verdict.ConnectionBlocked)...)
-		} else if several || other != "" {
-			rows = append(rows, adviseGateway(e, verdict.AmbiguousHost)...)
-		}
+	return append(rows, adviseGateway(e, gatewayObstacle(e))...)
+}
+
+// gatewayObstacle returns why the gateway would refuse the target even if a rule allowed it, or "".
+func gatewayObstacle(e *explanation) verdict.Reason {
+	gateway, port := e.settings.Config.GatewayRules(), e.target.Port
+	if gateway == nil || e.profile.Direct || port == 0 || verdict.IsWebPort(port) {
+		return ""
 	}
-	return rows
+	switch other, several := e.profile.SoleHost(port); {
+	case !gateway.Ports.Contains(port):
+		return verdict.ConnectionBlocked
+	case several || other != "":
+		return verdict.AmbiguousHost
+	default:
+		return ""
+	}
 }
 
 // nearMiss says why a pattern does not cover a host, as it would in some other tools.

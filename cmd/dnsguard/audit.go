@@ -157,7 +157,7 @@ func auditReport(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
 }
 
 func auditTail(flags *flag.FlagSet) func(auditlog.Input, io.Writer) error {
-	opts := tail.Options{Colour: term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	opts := tail.Options{Colour: wantsColour()}
 	filterFlags(flags, &opts.Filter)
 	backlog := flags.Uint("n", 10, "start with this many of the decisions that FILE holds; -since prints all from then on")
 	return func(in auditlog.Input, _ io.Writer) error {

@@ -100,7 +100,13 @@ func (x *explainer) explainPod(ctx context.Context, c *clusterView, pod string, 
 	target, expansion := c.expand(ctx, target, namespace)
 	e := x.explain(view.Identity, target)
 	advice := advise(e)
-	manifest, notes, err := manifestFor(e, view.Pod, advice)
+	var service *core.Service
+	if name, ok := c.settings.Policy.ServiceOf(target.Host); ok {
+		if service, err = c.source.Service(ctx, name); err != nil {
+			return 0, err
+		}
+	}
+	manifest, notes, err := manifestFor(e, view.Pod, service, advice)
 	if err != nil {
 		return 0, err
 	}

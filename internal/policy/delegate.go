@@ -92,8 +92,12 @@ func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
 	for i, word := range e.bounded(verdict.RuleDeny, r.Deny) {
 		pattern, err := parseBounded(word, ParseDenyPattern)
 		if err != nil {
-			e.refuse(verdict.RuleDeny, i, word, Invalid, err.Error())
-			continue
+			var named error
+			if pattern, named = parseBounded(word, deniedHost); named != nil {
+				e.refuse(verdict.RuleDeny, i, word, Invalid, err.Error())
+				continue
+			}
+			e.refuse(verdict.RuleDeny, i, word, Invalid, fmt.Sprintf("a deny rule is a name alone, so all of %s is denied: write just that", pattern))
 		}
 		e.deny.Add(pattern, verdict.Origin{File: r.Source, Line: i + 1})
 	}
@@ -127,6 +131,18 @@ func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
 		e.allow, e.claims = AllowSet{}, nil // The deny rules that were cut may be the exceptions to these.
 	}
 	return e
+}
+
+// deniedHost reads the name in a URL or before ports. Nothing stops an EgressPolicy with such a
+// deny rule from taking effect, and to leave the rule out would allow what its author meant to deny.
+func deniedHost(word string) (Pattern, error) {
+	if _, rest, isURL := strings.Cut(word, "://"); isURL {
+		word = rest
+	}
+	if end := strings.IndexAny(word, ":/"); end >= 0 {
+		word = word[:end]
+	}
+	return ParseDenyPattern(word)
 }
 
 // bounded returns the words up to the limit, and refuses the rest as one.
@@ -166,6 +182,9 @@ func (p *Profile) delegatedPorts(pattern Pattern, refuse func(RefusalReason, str
 	names := Pattern{Reach: pattern.Reach, Host: pattern.Host}
 	switch left := without(wanted, delegated); {
 	case len(left) == 0:
+	case len(shared(wanted, delegated)) > 0:
+		counts := Pattern{Reach: pattern.Reach, Host: pattern.Host, Ports: shared(wanted, delegated)}
+		refuse(NotDelegated, fmt.Sprintf("the profile does not delegate %s on port %s, so the rule counts as %s: write that", names, left, counts))
 	case len(delegated) > 0:
 		refuse(NotDelegated, fmt.Sprintf("the profile does not delegate %s on port %s, only on %s", names, left, delegated))
 	case p.delegation.anyPublic:

@@ -140,6 +140,16 @@ func TestTheOlderPolicyKeepsAPortOfTheGateway(t *testing.T) {
 	}
 }
 
+func TestADenyRuleWithPortsOrAURLStillDeniesItsHost(t *testing.T) {
+	p := profileOf("delegate any")
+	for _, word := range []string{"bad.a.example:443", "https://bad.a.example", "https://bad.a.example:8443/x", "bad.a.example/x", "*.a.example:22,443"} {
+		e := p.Review(Request{Allow: []string{"*.a.example", "b.example"}, Deny: []string{word}}, nil)
+		if extended := p.Extend(e); len(e.Refused) != 1 || allows(extended, "bad.a.example", 443) || !allows(extended, "b.example", 443) {
+			t.Errorf("%s: refused %+v", word, e.Refused)
+		}
+	}
+}
+
 func TestAnOversizedRequest(t *testing.T) {
 	p := profileOf("delegate any")
 	many := slices.Repeat([]string{"a.example"}, MaxRequestRules+1)

@@ -22,6 +22,7 @@ type script struct {
 	mu       sync.Mutex
 	hosts    map[string]netip.AddrPort
 	via      *url.URL
+	stopped  bool // so nothing can be recorded
 	recorded []string
 	traffic  map[string][2]uint64
 	warnings []string
@@ -57,10 +58,12 @@ func (g *script) Revoked(r *verdict.Route) *verdict.Route {
 	return &verdict.Route{Decision: verdict.Decision{Host: r.Host, Protocol: r.Protocol, Reason: verdict.DomainDenied}}
 }
 
-func (g *script) Record(d *verdict.Decision) {
+func (g *script) Record(d *verdict.Decision) (recorded bool) {
 	g.change(func() {
+		recorded = !g.stopped
 		g.recorded = append(g.recorded, strings.Join(strings.Fields(d.Outcome.String()+" "+string(d.Protocol)+" "+d.Host+" "+string(d.Reason)), " "))
 	})
+	return recorded
 }
 
 func (g *script) Count(t *verdict.Traffic) {

@@ -35,8 +35,8 @@ type Guard interface {
 	Route(c *verdict.Connection) *verdict.Route
 	// Revoked returns the denial of a route that was allowed and is so no longer, or nil. It must not wait.
 	Revoked(r *verdict.Route) *verdict.Route
-	// Record audits a decision that took effect.
-	Record(d *verdict.Decision)
+	// Record audits a decision that takes effect, and reports whether it could.
+	Record(d *verdict.Decision) bool
 	// Count adds bytes to a client's traffic.
 	Count(t *verdict.Traffic)
 	// Failed notes that an allowed host could not be reached.
@@ -60,7 +60,6 @@ type Proxy struct {
 	slots    *quota.Quota
 	refusals *quota.Quota
 	pipes    *pipes
-	left     func(*session)  // leave, bound once
 	ctx      context.Context // ends with Close
 	cancel   context.CancelFunc
 	running  sync.WaitGroup // accept loops and sessions
@@ -83,7 +82,6 @@ func newProxy(limit int) *Proxy {
 		sessions:  map[*session]struct{}{},
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
-	p.left = p.leave
 	go p.watch()
 	return p
 }

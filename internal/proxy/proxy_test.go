@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dnsguard/dnsguard/internal/verdict"
 )
@@ -50,6 +51,20 @@ func TestRefusedHellos(t *testing.T) {
 			client.expectRest(accessDenied)
 			b.wantRecorded(c.want)
 		})
+	}
+}
+
+func TestWhatCannotBeRecordedIsNotSent(t *testing.T) {
+	b := newBench(t)
+	server := b.allow("ok.example")
+	b.change(func() { b.stopped = true })
+	for _, first := range []string{helloTo("ok.example"), "GET / HTTP/1.1\r\nHost: ok.example\r\n\r\n"} {
+		b.dial(b.named, first).expectRest("[reset]")
+	}
+	b.wantRecorded("allow tls ok.example", "allow http ok.example")
+	_ = server.(*net.TCPListener).SetDeadline(time.Now().Add(50 * time.Millisecond))
+	for conn, err := server.Accept(); err == nil; conn, err = server.Accept() {
+		newPeer(t, conn, nil).expectRest("[reset]")
 	}
 }
 

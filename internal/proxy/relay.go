@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"math"
-	"net"
 	"syscall"
 	"time"
 )
@@ -23,15 +22,6 @@ const (
 func (s *session) relay() {
 	go s.copyHalf(s.server, s.client)
 	go s.copyHalf(s.client, s.server)
-}
-
-// Relay copies between two connections that need no judging, as the proxy does, and closes both. It returns when they have ended.
-func Relay(a, b *net.TCPConn) {
-	ended := make(chan struct{})
-	s := &session{client: newStream(a), server: newStream(b), pipes: newPipes(2), left: func(*session) { close(ended) }}
-	s.relay()
-	<-ended
-	s.pipes.closeIdle()
 }
 
 func (s *session) copyHalf(dst, src *stream) {
@@ -68,7 +58,7 @@ func (s *session) copy(dst, src *stream, n int64) error {
 		src.consume(written)
 		n -= int64(written)
 		if err == nil && bulk && n > 0 && src.conn == src.tcp && dst.conn == dst.tcp {
-			n, err = s.pipes.splice(dst, src, n)
+			n, err = s.proxy.pipes.splice(dst, src, n)
 		}
 		if err != nil {
 			return err

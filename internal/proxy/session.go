@@ -16,8 +16,6 @@ type session struct {
 	proxy   *Proxy
 	guard   Guard
 	share   *quota.Quota
-	pipes   *pipes
-	left    func(*session) // called last
 	client  *stream
 	arrival verdict.Connection // what is known before the first byte
 
@@ -35,7 +33,7 @@ type session struct {
 var errNotRedirected = errors.New("the listener was dialled directly")
 
 func newSession(p *Proxy, conn *net.TCPConn, entrance Entrance, guard Guard) (*session, error) {
-	s := &session{proxy: p, guard: guard, pipes: p.pipes, left: p.left, client: newStream(conn)}
+	s := &session{proxy: p, guard: guard, client: newStream(conn)}
 	s.arrival = verdict.Connection{Way: entrance.Way, Client: entrance.Client, Protocol: verdict.TCP}
 	if !entrance.Client.IsValid() {
 		s.arrival.Client = addrPort(conn.RemoteAddr()).Addr()
@@ -191,9 +189,9 @@ func (s *session) seenInside(tunnel, inner *verdict.Route) {
 
 func (s *session) recordTunnel(tunnel *verdict.Route, protocol verdict.Protocol) {
 	if tunnel != nil {
-		decision := tunnel.Decision
-		decision.Protocol = protocol
-		s.guard.Record(&decision)
+		route := *tunnel
+		route.Protocol = protocol
+		s.record(&route)
 	}
 }
 
@@ -207,7 +205,12 @@ func (s *session) judge(c verdict.Connection) *verdict.Route {
 	return s.guard.Route(&c)
 }
 
-func (s *session) record(route *verdict.Route) { s.guard.Record(&route.Decision) }
+// record audits a route. What cannot be recorded is not allowed, as when a reload has just removed the guard.
+func (s *session) record(route *verdict.Route) {
+	if !s.guard.Record(&route.Decision) && !route.Denied() {
+		s.abort()
+	}
+}
 
 // connect dials a route. If that fails it tells the client, finishes the session and reports false.
 func (s *session) connect(route *verdict.Route, how telling) bool {
@@ -287,5 +290,5 @@ func (s *session) finish() {
 	}
 	s.detach()
 	_ = s.client.tcp.Close()
-	s.left(s)
+	s.proxy.leave(s)
 }

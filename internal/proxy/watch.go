@@ -47,7 +47,7 @@ func (s *session) review() {
 			continue
 		}
 		if denial := s.guard.Revoked(route); denial != nil {
-			s.record(denial)
+			s.guard.Record(&denial.Decision)
 			s.abortLocked()
 			return
 		}

@@ -137,11 +137,10 @@ func (c *connectionGuard) Revoked(route *verdict.Route) (denial *verdict.Route) 
 }
 
 // Record implements proxy.Guard.
-func (c *connectionGuard) Record(d *verdict.Decision) {
+func (c *connectionGuard) Record(d *verdict.Decision) bool {
 	c.service.metrics.proxy.count(d)
-	if g, _ := c.guardFor(d.Host); g != nil {
-		g.Record(d, time.Now())
-	}
+	g, _ := c.guardFor(d.Host)
+	return g != nil && g.Record(d, time.Now())
 }
 
 // Count implements proxy.Guard.

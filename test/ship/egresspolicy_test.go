@@ -127,7 +127,9 @@ func (in *installation) testPolicies(t *testing.T, coder *sandbox) {
 			return rig.Run(t, egressPolicy("more", "{}"), "kubectl", "create", "--dry-run=server", "-f-", "-n", "team-b", "--as="+owner)
 		}
 		eventually(t, "a refusal", func() bool { return strings.Contains(addMore().Stderr, "past the namespace's budget: many-9") })
-		wantRefused(t, owner, "", `patch egp many-0 -n team-b --type=merge -p {"spec":{"deny":["a.example.com"]}}`, "no more rules")
+		wantRefused(t, owner, "", `patch egp selector -n team-b --type=merge -p {"spec":{"allow":["a.example.com","b.example.com"]}}`, "no more rules")
+		applyPolicy(t, "team-b", "urgent", `{deny: ["https://h998.example.com/"]}`)
+		b.awaitEverywhere(t, "h998.example.com", "NXDOMAIN")
 		kubectl(t, "patch", "egp", "many-9", "-n", "team-b", "--as="+owner, "--type=merge", "-p", `{"spec":{"allow":["e.example.com"]}}`)
 		b.awaitEverywhere(t, "e.example.com", serviceAddr)
 		eventually(t, "room", func() bool { return addMore().Code == 0 })
@@ -151,6 +153,16 @@ func (in *installation) testPolicies(t *testing.T, coder *sandbox) {
 		_, advice, _ := strings.Cut(string(out), "\n---\n")
 		create(t, advice, "--as="+owner)
 		coder.await(t, "curl -fsS https://docs.example.com/")
+
+		for target, want := range map[string]string{
+			"only443.example.org": "- only443.example.org:443\n", "only443.example.org:443": "kind: EgressPolicy",
+			"other.example": "profile teams in the chart's values:\nallow:\n- other.example\n", "second.example.com:22": "",
+		} {
+			out, _ := in.replicas[0].dnsguard(t, in.cluster, "explain", "-pod", "team-a/coder", target).Output()
+			if _, advice, _ := strings.Cut(string(out), "\n---\n"); !strings.Contains(advice, want) || want == "" && advice != "" {
+				t.Errorf("%s: want the advice %q, got:\n%s", target, want, out)
+			}
+		}
 	})
 }
 

@@ -12,7 +12,7 @@ const toolsServices = `---
 ---
 {apiVersion: v1, kind: Service, metadata: {name: search}, spec: {clusterIP: 10.96.7.1, ports: [{port: 80}]}}
 ---
-{apiVersion: v1, kind: Service, metadata: {name: secret}, spec: {clusterIP: 10.96.7.2, ports: [{port: 80}]}}
+{apiVersion: v1, kind: Service, metadata: {name: secret}, spec: {clusterIP: 10.96.7.2, selector: {app: vault}, ports: [{port: 80, targetPort: 8200}]}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: db}, spec: {clusterIP: None, ports: [{name: sql, port: 5432}]}}
 ---
@@ -69,7 +69,7 @@ func (in *installation) testServices(t *testing.T) {
 	t.Run("an unlisted Service's short name is audited, and explain advises the Service", func(t *testing.T) {
 		inside.wantFailure(t, "getent hosts secret.tools", "")
 		advice, _ := in.replicas[0].dnsguard(t, in.cluster, "explain", "-pod", "research/searcher", "secret.tools").CombinedOutput()
-		wantText(t, string(advice), "allow_service secret.tools.svc.cluster.local:80")
+		wantText(t, string(advice), "allow_service secret.tools.svc.cluster.local:80", "app: vault", "targetPort: 8200")
 		awaitAudit(t, in.guards[0], auditLine{"deny", "secret.tools.svc.cluster.local", "research/searcher", "research"})
 	})
 	t.Run("a direct profile reaches a public address, and no other resolver", func(t *testing.T) {

@@ -50,7 +50,7 @@ profiles:
       dnsguard: agent
     unlisted: allow # allow, deny or log; deny if left out
     # direct: true # real addresses, and no gateway; the default unless unlisted is deny
-    # delegate: ["**.example.com:22,443"] # what a namespace's EgressPolicies may allow; or [any]
+    # delegate: ["**.example.com:22,80,443"] # what a namespace's EgressPolicies may allow; or [any]
     # services: # in-cluster Services to resolve and reach
     #   - {name: search, namespace: tools, port: 80, targetPort: 8080, podLabels: {app: search}}
     # allowPrivate: # private addresses outside the cluster; `egress` opens the route

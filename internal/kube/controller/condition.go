@@ -19,6 +19,10 @@ const (
 	reasonClosed = "Closed"
 	reasonOpen   = "EarlierEgressPolicies"
 	reasonFailed = "Failed"
+
+	// Those of the condition on the budget. The admission policy names the first.
+	reasonAllowsFull = "TooManyAllowed" // more may still be denied
+	reasonFull       = "TooManyDenied"
 )
 
 // maxNames is how many objects a condition names.
@@ -99,5 +103,10 @@ func setCondition(ctx context.Context, c client.Client, namespace *core.Namespac
 	if equality.Semantic.DeepEqual(before.Status, namespace.Status) {
 		return nil
 	}
-	return c.Status().Patch(ctx, namespace, client.StrategicMergeFrom(before))
+	var options []client.MergeFromOption
+	if want != nil && want.Reason == reasonOpen {
+		// This one lasts, so it must not come of a cache that has yet to hear that we closed the namespace.
+		options = append(options, client.MergeFromWithOptimisticLock{})
+	}
+	return c.Status().Patch(ctx, namespace, client.StrategicMergeFrom(before, options...))
 }

@@ -61,15 +61,19 @@ func (r *statuses) Reconcile(ctx context.Context, request reconcile.Request) (re
 // admission policy lets no EgressPolicy there grow, since guards and controllers keep them all in memory.
 func describeBudget(reports map[string]egress.Report) *core.NamespaceCondition {
 	var past []string
+	reason := reasonAllowsFull
 	for name, report := range reports {
-		if report.Standing == egress.DenyOnly || report.Standing == egress.Closing || report.Standing == egress.Invalid && len(reports) > egress.MaxObjects {
+		if report.Standing != egress.InForce {
 			past = append(past, name)
+		}
+		if report.Standing == egress.Closing {
+			reason = reasonFull
 		}
 	}
 	if past == nil {
 		return nil
 	}
-	return &core.NamespaceCondition{Status: core.ConditionFalse, Reason: api.ReasonOverBudget, Message: "These EgressPolicies are past the namespace's budget: " + listNames(past)}
+	return &core.NamespaceCondition{Status: core.ConditionFalse, Reason: reason, Message: "These EgressPolicies are past the namespace's budget: " + listNames(past)}
 }
 
 // belongsElsewhere reports whether another installation has reviewed this version of the object.
@@ -91,8 +95,8 @@ func statusOf(guard string, object *api.EgressPolicy, report egress.Report) api.
 	inForce := 0
 	accepted := meta.Condition{Type: api.Accepted, Status: meta.ConditionFalse, ObservedGeneration: object.Generation}
 	switch {
-	case report.Standing == egress.Invalid:
-		accepted.Reason, accepted.Message = api.ReasonInvalid, report.Err.Error()
+	case report.Invalid != nil:
+		accepted.Reason, accepted.Message = api.ReasonInvalid, report.Invalid.Error()
 	case report.Standing != egress.InForce:
 		if report.Standing == egress.DenyOnly {
 			inForce, status.Refused = len(object.Spec.Deny)-affected, fit(refused)
@@ -124,7 +128,9 @@ func merge(refusals []egress.Refusal) (merged []api.RefusedRule, rules int) {
 	for _, refusal := range refusals {
 		entry := api.RefusedRule{Field: fmt.Sprintf("%s[%d]", refusal.Directive, refusal.Index), Rule: refusal.Word, Message: clip(refusal.Text)}
 		if i, seen := at[entry]; seen {
-			merged[i].Profiles += "," + refusal.Profile
+			if !slices.Contains(strings.Split(merged[i].Profiles, ","), refusal.Profile) { // A preset is refused for each of its names.
+				merged[i].Profiles += "," + refusal.Profile
+			}
 			continue
 		}
 		at[entry] = len(merged)

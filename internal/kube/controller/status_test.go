@@ -21,7 +21,7 @@ func TestProfilesThatRefuseAlikeShareAnEntry(t *testing.T) {
 	status := statusOf("guard", object, egress.Report{
 		Standing: egress.InForce,
 		Profiles: []string{"one", "two"},
-		Refused:  []egress.Refusal{refusal("one", 1, "b.example", "no"), refusal("two", 1, "b.example", "no"), refusal("two", 1, "b.example", "nor")},
+		Refused:  []egress.Refusal{refusal("one", 1, "b.example", "no"), refusal("two", 1, "b.example", "no"), refusal("two", 1, "b.example", "no"), refusal("two", 1, "b.example", "nor")},
 	})
 	want := []api.RefusedRule{
 		{Field: "allow[1]", Rule: "b.example", Message: "no", Profiles: "one,two"},

@@ -21,10 +21,9 @@ type Standing uint8
 
 // The standings. An object past the budget never leaves its pods with more rights than its author meant.
 const (
-	Invalid  Standing = iota // it selects no pod
-	InForce                  // all its rules count
+	Closing  Standing = iota // its deny rules are past the budget, so the pods that it selects are refused
 	DenyOnly                 // its allow rules are past the budget
-	Closing                  // its deny rules are past the budget, so the pods that it selects are refused
+	InForce                  // all its rules count
 )
 
 // Admission is an object and its standing in its namespace.
@@ -82,9 +81,6 @@ func Admit(objects []*Object) []Admission {
 
 func admit(o *Object, allows, denies *budget) Admission {
 	const past = "with this object the namespace has more than %s, so %s"
-	if o.err != nil {
-		return Admission{o, Invalid, o.err}
-	}
 	if len(o.Request.Deny) > 0 {
 		if limit := denies.take("deny", o.Request.Deny, nil); limit != "" {
 			return Admission{o, Closing, fmt.Errorf(past, limit, "its deny rules cannot bind, and the pods that it selects are refused")}

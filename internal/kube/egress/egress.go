@@ -24,7 +24,7 @@ type Object struct {
 
 	created    time.Time
 	portRanges []string
-	err        error
+	invalid    error
 }
 
 // Read takes what a guard needs from an EgressPolicy.
@@ -36,8 +36,7 @@ func Read(p *api.EgressPolicy) *Object {
 	}
 	var err error
 	if o.Selector, err = meta.LabelSelectorAsSelector(&p.Spec.PodSelector); err != nil {
-		// It is outside every budget, so nothing large of it is kept.
-		return &Object{Name: o.Name, Selector: labels.Nothing(), created: o.created, err: fmt.Errorf("podSelector is not valid: %.500s", err)}
+		o.Selector, o.invalid = labels.Nothing(), fmt.Errorf("podSelector is not valid: %.500s", err)
 	}
 	ranges := map[string]bool{}
 	for _, word := range p.Spec.Allow {

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -84,7 +85,7 @@ func TestAnObjectPastTheBudgetLeavesOlderAndSmallerOnesInForce(t *testing.T) {
 		slices.Reverse(objects)
 		reports := Review(profiles(), nil, team, objects)
 		for _, o := range objects {
-			if err := reports[o.Name].Err; (err != nil) != (o.Name == "new") || err != nil && !strings.Contains(err.Error(), want) {
+			if err := cmp.Or(reports[o.Name].Invalid, reports[o.Name].Err); (err != nil) != (o.Name == "new") || err != nil && !strings.Contains(err.Error(), want) {
 				t.Errorf("%s: %s got %v", want, o.Name, err)
 			}
 		}

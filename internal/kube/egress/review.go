@@ -9,6 +9,7 @@ import (
 
 // Report is what guards make of one EgressPolicy.
 type Report struct {
+	Invalid  error // why it selects no pod
 	Standing Standing
 	Err      error    // why it is not InForce
 	Profiles []string // those that the pods which it selects can have; "" for a guard without profiles
@@ -30,7 +31,7 @@ func Review(p *policy.Policy, gateway *policy.Gateway, namespace *core.Namespace
 	reports := map[string]Report{}
 	older := map[*policy.Profile][]reviewed{}
 	for _, a := range Admit(objects) {
-		report := Report{Standing: a.Standing, Err: a.Err}
+		report := Report{Invalid: a.invalid, Standing: a.Standing, Err: a.Err}
 		for _, profile := range profilesFor(p, namespace, a.Selector) {
 			r := reviewed{a.Object, profile.Review(a.Rules(), gateway)}
 			report.Profiles = append(report.Profiles, profile.Name)

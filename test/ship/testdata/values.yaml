@@ -24,4 +24,4 @@ profiles:
       - {name: db, namespace: tools, port: 5432, podLabels: {app: db}}
   - name: teams
     namespaceSelector: {matchLabels: {dnsguard: agents}}
-    delegate: ["**.example.com:22,80,443"]
+    delegate: ["**.example.com:22,80,443", "only443.example.org:443"]

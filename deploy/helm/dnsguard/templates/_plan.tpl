@@ -35,6 +35,7 @@ and the admission policies cannot disagree:
   {{- $lists := list (.ports | default $.Values.policy.ports | toString) }}
   {{- range concat ($.Values.policy.allow | default list) (.allow | default list) (.delegate | default list) }}
     {{- if contains ":" . }}
+      {{- if not (regexMatch "^[^:/]+:[-0-9*,]+$" .) }}{{ fail (printf "the rule %q of profile %s is not NAME or NAME:PORTS" . $profile.name) }}{{ end }}
       {{- $lists = append $lists (splitList ":" . | last) }}
     {{- else if hasKey $presets (lower .) }}
       {{- $lists = append $lists (get $presets (lower .)) }}

@@ -19,8 +19,12 @@ spec:
     - name: conditions
       expression: >-
         namespaceObject.status.?conditions.orValue([]).filter(c, c.type == '{{ include "dnsguard.group" . }}/budget.{{ $guard }}')
+    - name: onlyDenies
+      expression: >-
+        size(object.spec.?deny.orValue([])) > 0 &&
+        size(object.spec.?allow.orValue([])) <= (request.operation == 'CREATE' ? 0 : size(oldObject.spec.?allow.orValue([])))
   validations:
-    - expression: size(variables.conditions) == 0
+    - expression: variables.conditions.all(c, c.reason == 'TooManyAllowed' && variables.onlyDenies)
       reason: Forbidden
       messageExpression: "'dnsguard takes no more rules here until some are removed. ' + variables.conditions[0].message"
 ---
