@@ -157,7 +157,7 @@ func render(tb interface{ Fatal(...any) }, text string) string {
 }
 
 var (
-	unseen = strings.Fields("head title script style template iframe noframes")
+	unseen = strings.Fields("head title script noembed style template iframe noframes")
 	inline = strings.Fields("a abbr acronym b big cite code dfn em font i ins kbd label mark nobr samp small span strong time tt u var wbr")
 )
 
