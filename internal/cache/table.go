@@ -26,7 +26,7 @@ type table struct {
 
 type shard struct {
 	mu      sync.RWMutex
-	entries map[Key]*Entry
+	entries map[uint64]*Entry // by the hash of their Key, which keeps a look-up to few cache lines
 	_       [32]byte // a cache line each
 }
 
@@ -40,22 +40,27 @@ type owner struct {
 func newTable(limit int) *table {
 	t := &table{limit: limit, seed: maphash.MakeSeed(), owners: map[netip.Addr]*owner{}}
 	for i := range t.shards {
-		t.shards[i].entries = map[Key]*Entry{}
+		t.shards[i].entries = map[uint64]*Entry{}
 	}
 	return t
 }
 
-func (t *table) shard(key Key) *shard {
-	return &t.shards[maphash.String(t.seed, key.Host)%uint64(len(t.shards))]
+// place returns where a key belongs. Of two keys with one hash, the newer entry replaces the other.
+func (t *table) place(key *Key) (s *shard, hash uint64) {
+	hash = maphash.String(t.seed, key.Host) + uint64(key.Type)
+	if key.Alias != "" {
+		hash = maphash.Comparable(t.seed, [2]uint64{hash, maphash.String(t.seed, key.Alias)})
+	}
+	return &t.shards[hash%uint64(len(t.shards))], hash
 }
 
 // get returns the entry in force, or nil.
 func (t *table) get(key Key, now time.Time) *Entry {
-	s := t.shard(key)
+	s, hash := t.place(&key)
 	s.mu.RLock()
-	e := s.entries[key]
+	e := s.entries[hash]
 	s.mu.RUnlock()
-	if e == nil {
+	if e == nil || e.Type != key.Type || e.Host != key.Host || e.Alias != key.Alias {
 		return nil
 	}
 	if successor := e.successor.Load(); successor != nil && successor.inForce(now) {
@@ -81,8 +86,9 @@ func (t *table) put(e *Entry, client netip.Addr) {
 func (t *table) queue(e *Entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	current := t.shard(e.Key).entries[e.Key]
-	if current == nil {
+	s, hash := t.place(&e.Key)
+	current := s.entries[hash]
+	if current == nil || current.Key != e.Key {
 		return
 	}
 	before := totalWeight(current)
@@ -107,8 +113,8 @@ func totalWeight(e *Entry) int {
 }
 
 func (t *table) insert(e *Entry, client netip.Addr) {
-	s := t.shard(e.Key)
-	if old := s.entries[e.Key]; old != nil {
+	s, hash := t.place(&e.Key)
+	if old := s.entries[hash]; old != nil {
 		t.unlink(old)
 	}
 	weight := e.weight()
@@ -127,7 +133,7 @@ func (t *table) insert(e *Entry, client netip.Addr) {
 	t.entries++
 	t.charge(o, weight)
 	s.mu.Lock()
-	s.entries[e.Key] = e
+	s.entries[hash] = e
 	s.mu.Unlock()
 }
 
@@ -156,9 +162,9 @@ func (t *table) makeRoom(weight int) {
 
 func (t *table) remove(e *Entry) {
 	t.unlink(e)
-	s := t.shard(e.Key)
+	s, hash := t.place(&e.Key)
 	s.mu.Lock()
-	delete(s.entries, e.Key)
+	delete(s.entries, hash)
 	s.mu.Unlock()
 }
 

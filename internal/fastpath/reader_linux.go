@@ -10,6 +10,8 @@ import (
 const (
 	batchSize = 64
 	replyRoom = 1232
+	// cacheLine staggers the queries of a batch. A page apart, they would all compete for one set of the processor's cache.
+	cacheLine = 64
 )
 
 // reader is the loop of one socket, with all the memory that it needs.
@@ -21,14 +23,14 @@ type reader struct {
 	in, out         [batchSize]message
 	inVecs, outVecs [batchSize]unix.Iovec
 	peers           [batchSize]peer
-	queries         [batchSize][maxQuery]byte
+	queries         [batchSize][maxQuery + cacheLine]byte
 	replies         [batchSize][replyRoom]byte
 }
 
 func (s *socket) serve(l *Listener) {
 	r := &reader{listener: l, socket: s}
 	for i := range r.in {
-		r.in[i].carry(&r.inVecs[i], r.queries[i][:])
+		r.in[i].carry(&r.inVecs[i], r.queries[i][:maxQuery])
 		r.peers[i].receiveInto(&r.in[i].header, s.wildcard)
 	}
 	r.run()

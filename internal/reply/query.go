@@ -71,13 +71,13 @@ func (q *Query) Parse(packet []byte) (name []byte) {
 		if at += 1 + size; size > 63 || at >= len(packet) || at-headerSize >= maxNameSize {
 			return nil
 		}
-		for _, c := range packet[at-size : at] {
-			if plainBytes[c] == 0 {
+		label := name[len(name):][:size]
+		for i, c := range packet[at-size:][:size] {
+			if label[i] = plainBytes[c]; label[i] == 0 {
 				return nil
 			}
-			name = append(name, plainBytes[c])
 		}
-		name = append(name, '.')
+		name = append(name[:len(name)+size], '.')
 	}
 	if at += 5; at > len(packet) || len(name) == 0 {
 		return nil
