@@ -22,8 +22,10 @@ const soakTurn = 5 * time.Second
 
 const soakListNames = 10_000
 
-// soakRows are the kinds of traffic that the soak mixes in equal parts.
-var soakRows = slices.DeleteFunc(slices.Clone(allRows), func(r *row) bool { return r.name == "large" || r.name == "prometheus" })
+// soakRows are the kinds of traffic that the soak mixes in equal parts. The others differ from one of these only in their Corefile.
+var soakRows = slices.DeleteFunc(slices.Clone(allRows), func(r *row) bool {
+	return slices.Contains([]string{"large", "prometheus", "log", "acl", "chart"}, r.name)
+})
 
 // A gauge is a metric that must stay flat: it may end a tenth, plus slack, above where it settled.
 type gauge struct {
@@ -53,10 +55,10 @@ func soakMode(flags *flag.FlagSet) func(*lab) error {
 			{title: "goroutines", metric: "go_goroutines", unit: 1, slack: 5},
 			{title: "descriptors", metric: "process_open_fds", unit: 1, slack: 5},
 		}}
-		if err := writeList(s.list, dnsguard, soakListNames, 0); err != nil {
+		if err := errors.Join(writeList(s.list, dnsguard, soakListNames, 0), l.makeCertificate()); err != nil {
 			return err
 		}
-		if s.guard, err = l.start(dnsguard, setup{deny: true, list: s.list, profiles: true, prometheus: true}); err != nil {
+		if s.guard, err = l.start(dnsguard, setup{deny: true, list: s.list, profiles: true, prometheus: true, tls: true}); err != nil {
 			return err
 		}
 		defer s.guard.discard()
