@@ -27,7 +27,7 @@ type table struct {
 type shard struct {
 	mu      sync.RWMutex
 	entries map[uint64]*Entry // by the hash of their Key, which keeps a look-up to few cache lines
-	_       [32]byte // a cache line each
+	_       [32]byte          // a cache line each
 }
 
 type owner struct {

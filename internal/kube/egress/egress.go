@@ -36,7 +36,7 @@ func Read(p *api.EgressPolicy) *Object {
 	}
 	var err error
 	if o.Selector, err = meta.LabelSelectorAsSelector(&p.Spec.PodSelector); err != nil {
-		o.Selector, o.invalid = labels.Nothing(), fmt.Errorf("podSelector is not valid: %.500s", err)
+		o.Selector, o.invalid = labels.Nothing(), fmt.Errorf("podSelector is not valid: %.500s", err.Error())
 	}
 	ranges := map[string]bool{}
 	for _, word := range p.Spec.Allow {
