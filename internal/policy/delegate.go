@@ -108,7 +108,7 @@ func (p *Profile) Review(r Request, gateway *Gateway) *Extension {
 			refuse(Invalid, err.Error())
 		}
 		for _, pattern := range patterns {
-			if p.Denies(sample(pattern.Reach, pattern.Host), new(verdict.Rule)) {
+			if p.Denies(pattern.Sample(), new(verdict.Rule)) {
 				refuse(Denied, fmt.Sprintf("the profile denies %s, and deny always wins", Pattern{Reach: pattern.Reach, Host: pattern.Host}))
 				continue
 			}
@@ -167,16 +167,13 @@ func parseBounded[T any](word string, parse func(string) (T, error)) (parsed T, 
 
 // delegatedPorts returns those of a pattern's ports for which a delegate line covers all its names.
 func (p *Profile) delegatedPorts(pattern Pattern, refuse func(RefusalReason, string)) verdict.Ports {
-	wanted := pattern.Ports
-	if wanted == nil {
-		wanted = p.ports
-	}
+	wanted := p.portsOf(pattern)
 	var delegated verdict.Ports
 	public := p.isPublic(pattern)
 	if p.delegation.anyPublic && public {
 		delegated = p.ports
 	}
-	p.delegation.rules.match(sample(pattern.Reach, pattern.Host), func(rule *allowRule) {
+	p.delegation.rules.match(pattern.Sample(), func(rule *allowRule) {
 		delegated = delegated.Union(rule.portsOr(p.ports))
 	})
 	names := Pattern{Reach: pattern.Reach, Host: pattern.Host}

@@ -201,3 +201,11 @@ func (p *Profile) Rules() (rules []verdict.Rule) {
 
 // Ports returns the ports of a rule that names none.
 func (p *Profile) Ports() verdict.Ports { return p.ports }
+
+// portsOf returns the ports that a pattern asks for.
+func (p *Profile) portsOf(pattern Pattern) verdict.Ports {
+	if pattern.Ports == nil {
+		return p.ports
+	}
+	return pattern.Ports
+}

@@ -41,10 +41,7 @@ func (p *Profile) CheckWidening(pattern Pattern) error {
 	if private == nil {
 		return nil
 	}
-	wanted := pattern.Ports
-	if wanted == nil {
-		wanted = p.ports
-	}
+	wanted := p.portsOf(pattern)
 	for _, set := range p.allow {
 		set.match(name, func(rule *allowRule) { wanted = without(wanted, rule.portsOr(p.ports)) })
 	}

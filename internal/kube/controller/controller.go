@@ -44,6 +44,9 @@ type Options struct {
 // guard is the installation's name in objects outside its namespace.
 func (o *Options) guard() string { return o.Name + "." + o.Namespace }
 
+// ownName is that of the controller's account and of its lease.
+func (o *Options) ownName() string { return o.Name + "-controller" }
+
 // Run serves until ctx ends, or until it loses the lease that it had.
 func Run(ctx context.Context, cluster *rest.Config, o Options) error {
 	rules, err := loadRules(o.Config)
@@ -63,7 +66,7 @@ func Run(ctx context.Context, cluster *rest.Config, o Options) error {
 		Logger:                        o.Logger,
 		Cache:                         cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		LeaderElection:                true,
-		LeaderElectionID:              o.Name + "-controller",
+		LeaderElectionID:              o.ownName(),
 		LeaderElectionNamespace:       o.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 		HealthProbeBindAddress:        o.HealthAddress,
@@ -76,7 +79,7 @@ func Run(ctx context.Context, cluster *rest.Config, o Options) error {
 		return err
 	}
 	var account core.ServiceAccount
-	if err := m.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: o.Namespace, Name: o.Name + "-controller"}, &account); err != nil {
+	if err := m.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: o.Namespace, Name: o.ownName()}, &account); err != nil {
 		return err
 	}
 	if err := m.AddHealthzCheck("running", func(*http.Request) error { return nil }); err != nil {
